@@ -12,6 +12,7 @@
 #include "plait/tensor/tree.h"
 #include "plait/tensor/variable.h"
 
+#include "plait/ops/effects.h"
 #include "plait/ops/ops.h"
 
 #include "plait/tensor/wait.h"
@@ -21,6 +22,7 @@
 #include "plait/transforms/debug.h"
 #include "plait/transforms/eagerly.h"
 #include "plait/transforms/grad.h"
+#include "plait/transforms/host_callback.h"
 #include "plait/transforms/jit.h"
 #include "plait/transforms/replicas.h"
 #include "plait/transforms/vmap.h"

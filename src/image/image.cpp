@@ -96,7 +96,7 @@ Tensor warp(const Tensor& images, const Tensor& transforms, const WarpOptions& o
   const Tensor y = source(3, height);
 
   const auto read = [&](const Tensor& i, const Tensor& j) {
-    Tensor pixels = gather(images, {image, i, j});
+    Tensor pixels = gather(images, {image, i, j}, 0, OutOfRange::zero);
     if (options.fill_value == 0) return pixels;
     const Tensor inside = i >= 0 && i < height && j >= 0 && j < width;
     return where(expand_dims(inside, -1), pixels, to_pixels(full({}, options.fill_value, dtype), images.dtype()));
@@ -132,12 +132,15 @@ Tensor affine(std::vector<Tensor> entries) {
 Tensor resize_axis(const Tensor& images, std::int64_t axis, std::int64_t size, Interpolation interpolation) {
   const std::int64_t old = images.shape(axis);
   if (interpolation == Interpolation::nearest) {
-    return gather(images, {floor_divide((2 * arange(size, i64) + 1) * old, 2 * size)}, images.rank() + axis);
+    return gather(images, {floor_divide((2 * arange(size, i64) + 1) * old, 2 * size)}, images.rank() + axis,
+                  OutOfRange::zero);
   }
   const double scale = static_cast<double>(old) / static_cast<double>(size);
   Neighbours around(clip((arange(size, images.dtype()) + 0.5) * scale - 0.5, 0, old - 1));
   around.fraction = reshape(around.fraction, Shape::filled(static_cast<int>(-axis), 1).with(0, size));
-  const auto read = [&](const Tensor& i) { return gather(images, {minimum(i, old - 1)}, images.rank() + axis); };
+  const auto read = [&](const Tensor& i) {
+    return gather(images, {minimum(i, old - 1)}, images.rank() + axis, OutOfRange::zero);
+  };
   return around.blend(read(around.before), read(around.after));
 }
 

@@ -65,6 +65,10 @@ void require_bodies(const Program& program, std::string_view destination) {
       fail(operation.name(), ": this op has only a native CPU kernel, which cannot go to ", destination,
            ". Give it a body with custom_op, or call it on tensors on this process's cpu");
     }
+    if (operation.op == Op::callback) {
+      fail(operation.name(), ": a host callback is C++ code of this process, which cannot go to ", destination,
+           ". Return what it needs from the function, and call it outside");
+    }
     const std::size_t run = operation.op == Op::call ? 1 : operation.regions.size();
     for (std::size_t i = 0; i < run; ++i) require_bodies(*operation.regions[i], destination);
   }

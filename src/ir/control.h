@@ -31,7 +31,8 @@ struct CallRules {
 /// Whether this is a `call` that means no more than its body.
 bool is_plain_call(const Operation& operation);
 
-/// Throws, naming the op, if `program` runs a call that has only a native kernel, which `destination` cannot take.
+/// Throws, naming the op, if `program` runs a callback or a call that has only a native kernel, which `destination`
+/// cannot take.
 void require_bodies(const Program& program, std::string_view destination);
 
 /// The parts of a `while_loop` or a `scan`.

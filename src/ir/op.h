@@ -86,7 +86,10 @@ namespace plait::ir {
   X(map, control, any)                  \
   X(cond, control, any)                 \
   X(while_loop, control, any)           \
-  X(scan, control, any)
+  X(scan, control, any)                 \
+  X(check, effect, any)                 \
+  X(print, effect, any)                 \
+  X(callback, effect, any)
 
 enum class Op : std::uint8_t {
 #define PLAIT_ENUMERATOR(name, family, domain) name,
@@ -107,6 +110,7 @@ enum class Family : std::uint8_t {
   product,
   collective,
   control,
+  effect,  ///< Runs once, in the program's order, whether or not anything uses it: see `effects.h`.
 };
 
 /// `numeric` is all but `boolean`; `bits` is the integers and `boolean`.

@@ -41,6 +41,7 @@ Attribute flag(bool value) { return static_cast<std::int64_t>(value); }
 std::int64_t Operation::integer(Attr attr) const { return attribute<std::int64_t>(*this, attr); }
 const Dims& Operation::dims(Attr attr) const { return attribute<Dims>(*this, attr); }
 const std::string& Operation::name() const { return attribute<std::string>(*this, Attr::name); }
+const std::string& Operation::message() const { return attribute<std::string>(*this, Attr::message); }
 DType Operation::dtype() const { return attribute<DType>(*this, Attr::dtype); }
 Op Operation::combine() const { return attribute<Op>(*this, Attr::combine); }
 

@@ -21,8 +21,8 @@ using LabelPtr = std::shared_ptr<const Label>;
 // clang-format off
 #define PLAIT_ATTRIBUTES(X)                                                                              \
   X(axes) X(axis) X(bits) X(carries) X(combine) X(constants) X(count) X(dilations) X(dtype) X(groups)    \
-  X(high) X(interior) X(lhs_batch) X(lhs_contract) X(low) X(name) X(reverse) X(rhs_batch) X(rhs_contract) \
-  X(rule) X(shape) X(starts) X(strides) X(window)
+  X(high) X(interior) X(lhs_batch) X(lhs_contract) X(low) X(message) X(name) X(reverse) X(rhs_batch)     \
+  X(rhs_contract) X(rule) X(shape) X(starts) X(strides) X(window)
 // clang-format on
 
 enum class Attr : std::uint8_t {
@@ -47,7 +47,8 @@ struct Operation {
   std::vector<std::pair<Attr, Attribute>> attributes;
   /// Regions are closed: they see only their own parameters.
   std::vector<ProgramPtr> regions;
-  /// For a `call`, a `NativeKernel` that the CPU runs in place of the body. It is never printed, saved or sent.
+  /// A `NativeKernel`: a `callback`'s code, or what the CPU runs in place of a `call`'s body. It is never printed,
+  /// saved or sent.
   std::shared_ptr<const void> native;
   /// Its name in profiles, or null. Nothing else reads it: it is not compared, printed, saved or sent.
   LabelPtr label;
@@ -60,6 +61,7 @@ struct Operation {
   std::int64_t integer(Attr attr) const;
   const Dims& dims(Attr attr) const;
   const std::string& name() const;
+  const std::string& message() const;
   DType dtype() const;
   Op combine() const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "ir/effects.h"
 #include "ir/label.h"
 #include "ir/shape_rules.h"
 #include "plait/base/error.h"
@@ -116,6 +117,7 @@ ProgramPtr Builder::finish(Values results) {
   hasher.add_all(program.parameters_).add_all(program.parameter_types()).add_all(program.results_);
   for (const Instruction& instruction : program.instructions_) {
     hasher.add(instruction.operation.hash()).add_all(instruction.operands);
+    program.effects_ |= effects_of(instruction.operation);
   }
   program.hash_ = hasher.value();
   return std::move(program_);

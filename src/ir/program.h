@@ -28,13 +28,30 @@ struct Instruction {
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };
 
-/// A pure function, as instructions in an order in which they can run. Only a `Builder` makes one, and it checks
+/// What running a program does besides computing its results: see `effects.h`.
+struct Effects {
+  /// It may fail a `check`.
+  bool checks = false;
+  /// It prints, or runs a callback.
+  bool on_host = false;
+  /// Only a derivative of it would have effects, through the rule of a custom op.
+  bool in_rules = false;
+
+  bool any() const { return checks || on_host; }
+  void operator|=(const Effects& other) {
+    *this = {checks || other.checks, on_host || other.on_host, in_rules || other.in_rules};
+  }
+};
+
+/// A function, as instructions in an order in which they can run. Only a `Builder` makes one, and it checks
 /// every shape rule, so every program is well formed. Programs never change.
 class Program {
  public:
   const Values& parameters() const { return parameters_; }
   const std::vector<Instruction>& instructions() const { return instructions_; }
   const Values& results() const { return results_; }
+
+  Effects effects() const { return effects_; }
 
   std::size_t value_count() const { return types_.size(); }
   const Type& type(Value value) const { return types_[value]; }
@@ -60,6 +77,7 @@ class Program {
   std::vector<Instruction> instructions_;
   Values results_;
   std::uint64_t hash_ = 0;
+  Effects effects_;
 
   mutable std::mutex derived_mutex_;
   mutable std::map<std::string, ProgramPtr> derived_;
@@ -86,6 +104,7 @@ class Builder {
   /// then takes it, or failing that follows the label of its latest operand. `passes::rewrite` calls this by itself.
   void stand_for(LabelPtr label) { standing_for_ = std::move(label); }
 
+  const std::vector<Instruction>& instructions() const { return program_->instructions(); }
   Type type(Value value) const { return program_->type(value); }
   const Instruction* producer(Value value) const { return program_->producer(value); }
 

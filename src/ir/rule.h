@@ -34,5 +34,6 @@ struct Rule {
 };
 
 std::vector<Type> control_types(const Rule& rule);
+std::vector<Type> effect_types(const Rule& rule);
 
 }  // namespace plait::ir

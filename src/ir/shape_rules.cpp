@@ -320,7 +320,7 @@ Type elementwise_type(const Rule& rule) {
 Type result_type(const Operation& operation, OperandTypes operands) {
   const Rule rule{operation, operands};
   if (operation.op == Op::map) return control_types(rule).front();
-  rule.require(operation.regions.empty() && family(operation.op) != Family::control, "it has the wrong regions");
+  rule.require(operation.regions.empty() && family(operation.op) < Family::control, "it has the wrong regions");
   check_domain(rule);
   if (is_elementwise(operation.op)) return elementwise_type(rule);
   if (family(operation.op) == Family::view) return view_type(rule);
@@ -331,6 +331,7 @@ Type result_type(const Operation& operation, OperandTypes operands) {
 
 std::vector<Type> result_types(const Operation& operation, OperandTypes operands) {
   if (family(operation.op) == Family::control) return control_types({operation, operands});
+  if (family(operation.op) == Family::effect) return effect_types({operation, operands});
   return {result_type(operation, operands)};
 }
 

@@ -3,15 +3,18 @@
 #include <algorithm>
 
 #include "ops/axes.h"
-#include "ops/composite.h"
+#include "ops/bounds.h"
+#include "ops/promotion.h"
 #include "plait/ops/creation.h"
-#include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/emit.h"
 
 namespace plait {
 
 namespace {
 
+using detail::Access;
+using detail::Bounds;
 using detail::emit;
 using detail::with_shape;
 using ir::Op;
@@ -19,14 +22,6 @@ using ir::Op;
 Op primitive_of(Combine combine) {
   constexpr Op primitives[] = {Op::select, Op::add, Op::mul, Op::max, Op::min};
   return primitives[static_cast<int>(combine)];
-}
-
-/// `positions` along an axis of `size`, with the negative ones counted from its end.
-Tensor from_start(const Tensor& positions, std::int64_t size) {
-  if (is_unsigned_integer(positions.dtype())) return positions;
-  const DType dtype = std::max(positions.dtype(), detail::position_dtype(size));
-  const auto formula = [](const Tensor& i, const Tensor& n) { return where(i < 0, i + n, i); };
-  return detail::fuse(formula, astype(positions, dtype), detail::scalar(size, dtype));
 }
 
 /// The shape that `gather` gives.
@@ -48,6 +43,16 @@ Shape gathered_shape(std::string_view op, const Shape& shape, const std::vector<
 Tensor fitted(std::string_view op, const Operand& values, const Tensor& x, const Shape& shape) {
   detail::check_broadcasts_to(op, detail::shape_of(values), shape);
   return broadcast_to(detail::as_element(op, values, x.dtype()), shape);
+}
+
+std::vector<Tensor> positions_of(std::vector<Tensor> indices, const Shape& shape, int axis, const Bounds& bounds) {
+  for (Tensor& index : indices) index = bounds.positions(index, axis, shape[axis]), ++axis;
+  return indices;
+}
+
+Tensor gather_at(const Tensor& x, std::vector<Tensor> positions, int axis) {
+  positions.insert(positions.begin(), x);
+  return emit(ir::gather(axis), positions);
 }
 
 Tensor scatter_as(std::string_view op, const Tensor& x, const std::vector<Tensor>& indices, const Operand& updates,
@@ -102,7 +107,9 @@ Tensor rewrite(const Tensor& x, std::span<const Cut> cuts, detail::FunctionRef<T
   if (cuts.empty()) return change(x);
   const Cut& cut = cuts.front();
   const Tensor part = rewrite(read(x, cuts.first(1)), cuts.subspan(1), change);
-  if (cut.step != 1) return scatter(x, {arange(cut.start, cut.start + cut.count * cut.step, cut.step)}, part, cut.axis);
+  if (cut.step != 1)
+    return scatter_as("index_update", x, {arange(cut.start, cut.start + cut.count * cut.step, cut.step)}, part,
+                      cut.axis, Combine::replace);
   const Tensor start = cut.dynamic_start.defined() ? cut.dynamic_start : full({}, cut.start);
   return emit(ir::dynamic_update(cut.axis), {x, part, start});
 }
@@ -115,7 +122,7 @@ bool is(const Index& index) {
 /// A list of indices, as steps: cut the axes, reshape to `view`, permute by `order`, and gather.
 class Selection {
  public:
-  Selection(const Shape& shape, std::span<const Index> indices) : shape_(shape) {
+  Selection(const Shape& shape, std::span<const Index> indices, const Bounds& bounds) : shape_(shape), bounds_(bounds) {
     const std::int64_t ellipses = std::count_if(indices.begin(), indices.end(), is<Ellipsis>);
     const std::int64_t named = indices.size() - ellipses - std::count_if(indices.begin(), indices.end(), is<NewAxis>);
     if (ellipses > 1) fail("index: there may be only one ellipsis, but there are ", ellipses);
@@ -166,13 +173,12 @@ class Selection {
       fail("dynamic_slice: cannot take ", range.count, " elements from axis ", axis_, " of ", shape_);
     }
     view.push_back(range.count);
-    cuts.push_back({axis_, 0, range.count, 1, from_start(range.start, shape_[axis_])});
+    cuts.push_back({axis_, 0, range.count, 1, bounds_.start_of_slice(range.start, range.count, axis_, shape_[axis_])});
     ++axis_;
   }
 
   void add(const Tensor& index) {
-    detail::check_integer("index", "indices", index);
-    positions.push_back(from_start(index, shape_[axis_]));
+    positions.push_back(bounds_.positions_from_start(index, axis_, shape_[axis_]));
     gathered_axes_.push_back(view.size());
     view.push_back(shape_[axis_++]);
   }
@@ -184,26 +190,32 @@ class Selection {
   void add(NewAxis /*added*/) { view.push_back(1); }
 
   Shape shape_;
+  Bounds bounds_;
   int axis_ = 0;
   int unnamed_ = 0;
   Dims gathered_axes_;
 };
 
-Tensor select(const Tensor& x, std::span<const Index> indices) {
-  const Selection selection(x.shape(), indices);
+Tensor select(const Tensor& x, std::span<const Index> indices, OutOfRange outside = OutOfRange::error) {
+  const Selection selection(x.shape(), indices, {"index", outside, Access::read});
   Tensor view = with_shape(read(x, selection.cuts), selection.view);
   if (selection.positions.empty()) return view;
-  return gather(permute_dims(view, selection.order), selection.positions, selection.gather_axis);
+  view = permute_dims(view, selection.order);
+  gathered_shape("index", view.shape(), selection.positions, selection.gather_axis);
+  return gather_at(view, selection.positions, selection.gather_axis);
 }
 
 }  // namespace
 
 Tensor Tensor::operator[](const Index& index) const { return select(*this, {&index, 1}); }
 Tensor Tensor::operator[](std::initializer_list<Index> indices) const { return select(*this, indices); }
-Tensor subscript(const Tensor& x, const std::vector<Index>& indices) { return select(x, indices); }
+Tensor subscript(const Tensor& x, const std::vector<Index>& indices, OutOfRange outside) {
+  return select(x, indices, outside);
+}
 
-Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand values, Combine combine) {
-  const Selection selection(x.shape(), indices);
+Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand values, Combine combine,
+                    OutOfRange outside) {
+  const Selection selection(x.shape(), indices, {"index_update", outside, Access::write});
   const auto updated = [&](const Tensor& view) {
     if (selection.positions.empty()) {
       Tensor given = fitted("index_update", values, x, view.shape());
@@ -218,33 +230,34 @@ Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand 
   });
 }
 
-Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis, OutOfRange outside) {
   const int along = resolve_axis("take", axis, x.shape());
-  detail::check_integer("take", "indices", indices);
-  return gather(x, {from_start(indices, x.shape()[along])}, along);
+  const Bounds bounds("take", outside, Access::read);
+  return gather_at(x, {bounds.positions_from_start(indices, along, x.shape()[along])}, along);
 }
 
-Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis, OutOfRange outside) {
   const int along = resolve_axis("take_along_axis", axis, x.shape());
-  detail::check_integer("take_along_axis", "indices", indices);
   if (indices.rank() != x.rank()) {
     fail("take_along_axis: the ranks must be equal, but got ", x.shape(), " and indices ", indices.shape());
   }
   broadcast_shapes("take_along_axis", x.shape().with(along, 1), indices.shape());
-  return detail::gather_along(x, from_start(indices, x.shape()[along]), along);
+  const Bounds bounds("take_along_axis", outside, Access::read);
+  return detail::gather_along(x, bounds.positions_from_start(indices, along, x.shape()[along]), along);
 }
 
-Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis) {
+Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis, OutOfRange outside) {
   const int along = resolve_axis("gather", axis, x.shape());
   gathered_shape("gather", x.shape(), indices, along);
-  std::vector<Tensor> operands = {x};
-  operands.insert(operands.end(), indices.begin(), indices.end());
-  return emit(ir::gather(along), operands);
+  return gather_at(x, positions_of(indices, x.shape(), along, {"gather", outside, Access::read}), along);
 }
 
-Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates, std::int64_t axis,
-               Combine combine) {
-  return scatter_as("scatter", x, indices, updates, resolve_axis("scatter", axis, x.shape()), combine);
+Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates, std::int64_t axis, Combine combine,
+               OutOfRange outside) {
+  const int along = resolve_axis("scatter", axis, x.shape());
+  gathered_shape("scatter", x.shape(), indices, along);
+  return scatter_as("scatter", x, positions_of(indices, x.shape(), along, {"scatter", outside, Access::write}), updates,
+                    along, combine);
 }
 
 }  // namespace plait

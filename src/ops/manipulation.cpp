@@ -265,7 +265,7 @@ Tensor repeat(const Tensor& x, const std::vector<std::int64_t>& counts, std::opt
     auto* next = static_cast<std::int64_t*>(elements);
     for (std::int64_t i = 0; i < size; ++i) next = std::fill_n(next, counts[i], i);
   });
-  return gather(x, {sources}, along);
+  return gather(x, {sources}, along, OutOfRange::zero);
 }
 
 Tensor tile(const Tensor& x, const Dims& counts) {
@@ -293,7 +293,7 @@ Tensor pad(const Tensor& x, const std::vector<Margin>& margins, PadMode mode) {
       if (amounts.low[axis] == 0 && end == size) continue;
       if (size == 0) fail("pad: axis ", axis, " of ", x.shape(), " has no elements to repeat; pad with a constant");
       const Tensor positions = arange(-amounts.low[axis], end, detail::position_dtype(2 * (amounts.low[axis] + end)));
-      result = gather(result, {folded(positions, size, mode)}, axis);
+      result = gather(result, {folded(positions, size, mode)}, axis, OutOfRange::zero);
     }
     return result;
   });

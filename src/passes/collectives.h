@@ -12,8 +12,9 @@ bool communicates(const ir::Operation& operation);
 /// `all_reduce` of each round's small ones.
 ir::ProgramPtr combine_collectives(const ir::Program& program);
 
-/// Wraps each run of instructions that do not communicate in a `call`, its stage. Only collectives, and control flow
-/// whose regions are cut in turn, stay outside. The last instruction is a stage that gives all of the results.
+/// Wraps each run of instructions that do not communicate in a `call`, its stage. Only collectives, prints, callbacks
+/// and the control flow that holds them stay outside. The program has no checks. The last instruction is a stage that
+/// gives all of the results.
 ir::ProgramPtr cut_at_collectives(const ir::Program& program);
 
 }  // namespace plait::passes

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "ir/control.h"
+#include "ir/effects.h"
 #include "passes/collectives.h"
 #include "passes/passes.h"
 
@@ -31,14 +32,19 @@ ir::ProgramPtr prepared(const ir::Program& program) {
   });
 }
 
-/// For each instruction, the most communications on any path from it to a result, not counting itself.
+/// For each instruction, the most communications on any path from it to a result, not counting itself. A path leads
+/// from each effect to the next.
 std::vector<int> rounds_after(const ir::Program& program) {
   const std::vector<Instruction>& instructions = program.instructions();
   std::vector<int> of_value(program.value_count()), rounds(instructions.size());
+  int of_next_effect = 0;
   for (std::size_t i = instructions.size(); i-- > 0;) {
+    const bool is_effect = ir::has_effects(instructions[i].operation);
+    if (is_effect) rounds[i] = of_next_effect;
     for (const Value result : instructions[i].results) rounds[i] = std::max(rounds[i], of_value[result]);
     const int with_own = rounds[i] + (communicates(instructions[i].operation) ? 1 : 0);
     for (const Value operand : instructions[i].operands) of_value[operand] = std::max(of_value[operand], with_own);
+    if (is_effect) of_next_effect = with_own;
   }
   return rounds;
 }

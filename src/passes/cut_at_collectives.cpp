@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "ir/effects.h"
 #include "passes/collectives.h"
 #include "passes/passes.h"
 #include "plait/base/error.h"
@@ -10,6 +11,8 @@ namespace {
 using ir::Instruction;
 using ir::Value;
 using ir::Values;
+
+bool needs_host(const ir::Operation& operation) { return communicates(operation) || ir::effects_of(operation).on_host; }
 
 /// Whether each stage that needs a value makes it again, which is cheaper than passing it on.
 bool is_remade(const ir::Program& program, Value value) {
@@ -61,7 +64,7 @@ std::vector<std::size_t> last_uses(const ir::Program& program) {
     }
   };
   std::size_t position = 0;
-  for (const Instruction& each : program.instructions()) note(each.operands, position++, !communicates(each.operation));
+  for (const Instruction& each : program.instructions()) note(each.operands, position++, !needs_host(each.operation));
   note(program.results(), position, true);
   return last;
 }
@@ -86,7 +89,7 @@ ir::ProgramPtr cut_at_collectives(const ir::Program& program) {
 
   std::size_t first = 0;
   for (std::size_t i = 0; i < instructions.size(); ++i) {
-    if (!communicates(instructions[i].operation)) continue;
+    if (!needs_host(instructions[i].operation)) continue;
     const auto run = instructions.subspan(first, i - first);
     Values outputs;
     for (const Instruction& each : run) {
@@ -98,10 +101,9 @@ ir::ProgramPtr cut_at_collectives(const ir::Program& program) {
 
     ir::Operation operation = instructions[i].operation;
     if (operation.op == ir::Op::call) {
-      fail(operation.name(), ": an op with a native kernel cannot hold a collective in a group that spans back ends ",
-           "or processes; apply the collective outside the op");
+      fail(operation.name(), ": an op with a native kernel cannot hold a collective, a print or a callback here, ",
+           "where the host has to do those; apply them outside the op");
     }
-    for (ir::ProgramPtr& region : operation.regions) region = cut_at_collectives(*region);
     add(operation, instructions[i].operands, instructions[i].results);
     first = i + 1;
   }

@@ -58,7 +58,7 @@ class Rematerializer {
       ir::Values operands;
       for (const Value operand : instruction.operands)
         operands.push_back(position_of(&instruction) < peak ? early_[operand] : late(operand));
-      const ir::Values results = add(instruction, std::move(operands));
+      const ir::Values results = builder_.add_all(instruction.operation, std::move(operands));
       for (std::size_t i = 0; i < results.size(); ++i) early_[instruction.results[i]] = results[i];
     }
     return builder_.finish(ir::look_up(early_, program_.results()));
@@ -96,20 +96,11 @@ class Rematerializer {
     for (Value value = 0; value < program_.value_count(); ++value) is_redone_.push_back(is_late[computed(value)]);
   }
 
-  /// Both copies must have the same bits, since a gradient compares them to find a maximum. A back end rounds a
-  /// product together with a sum that is its only user, so one with several must not seem to have one in a copy.
-  ir::Values add(const Instruction& instruction, ir::Values operands) {
-    ir::Values results = builder_.add_all(instruction.operation, std::move(operands));
-    if (instruction.op() != Op::mul || !is_redone_[instruction.result()]) return results;
-    const auto& users = users_[instruction.result()];
-    return users.size() == 1 && users[0]->op() != Op::reshape ? results : builder_.add_all(Op::barrier, results);
-  }
-
   /// Copies are made when they are first needed.
   Value late(Value wanted) {
     const auto known = [&](Value value) { return is_redone_[value] ? late_[value] : std::optional(early_[value]); };
     return copy_on_demand(program_, wanted, known, [&](Value value, ir::Values operands) {
-      late_[value] = add(*program_.producer(value), std::move(operands)).front();
+      late_[value] = builder_.add(program_.producer(value)->operation, std::move(operands));
     });
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/effects.h"
 #include "passes/passes.h"
 
 namespace plait::passes {
@@ -30,7 +31,7 @@ struct Needs {
 
 Needs needs_of(const Instruction& instruction, const Flags& live) {
   Flags wanted = ir::look_up(live, instruction.results);
-  const bool any = std::ranges::find(wanted, true) != wanted.end();
+  const bool any = std::ranges::find(wanted, true) != wanted.end() || ir::has_effects(instruction.operation);
   if (instruction.op() != ir::Op::scan || !any)
     return {Flags(instruction.operands.size(), any), Flags(wanted.size(), any)};
   // A carry is needed if anything needed reads it, in this iteration or a later one.
@@ -74,7 +75,7 @@ ir::ProgramPtr prune(const Program& program, const Flags& parameters, const Flag
   for (const Instruction& instruction : program.instructions()) {
     const Needs needs = needs_of(instruction, live);
     const Values made = kept(instruction.results, needs.results);
-    if (made.empty()) continue;
+    if (made.empty() && !ir::has_effects(instruction.operation)) continue;
     builder.stand_for(instruction.operation.label);
     const Values replacements = builder.add_all(
         instruction.op() == ir::Op::scan ? pruned_scan(instruction.operation, needs) : instruction.operation,

@@ -103,6 +103,8 @@ void Sharder::shard(const Instruction& instruction) {
   const Op op = operation.op;
   builder_.stand_for(operation.label);
   if (family(op) == ir::Family::control && op != Op::map) return shard_control(instruction);
+  if (family(op) == ir::Family::effect)
+    return op == Op::check ? shard_check(instruction) : shard_host_effect(instruction);
 
   if (const std::optional<Plan> plan = plan_for_operands(instruction)) {
     if (plan->result.kind == Layout::partial) return add_combined(instruction, *plan);

@@ -1,7 +1,9 @@
-// How `shard_batch` follows the batch into regions. Predicates are whole, so all replicas take the same way.
+// How `shard_batch` follows the batch into regions and effects. Predicates are whole, so all replicas take the same
+// way.
 
 #include "base/lists.h"
 #include "ir/control.h"
+#include "passes/effects.h"
 #include "passes/passes.h"
 #include "passes/sharder.h"
 
@@ -32,6 +34,25 @@ Layout shifted(const Layout& layout, int by) {
 ir::ProgramPtr tidied(const ir::ProgramPtr& program) { return remove_dead_code(*simplify(*program)); }
 
 }  // namespace
+
+void Sharder::shard_check(const Instruction& check) {
+  const Layout layout = summed(layouts_of(check.operands))[0];
+  Values operands = in_layouts(check.operands, Layouts(check.operands.size(), layout));
+  if (layout.kind == Layout::split) operands[0] = rows_.masked(builder_, operands[0], layout, true);
+  builder_.add_all(check.operation, std::move(operands));
+}
+
+/// As on one device, it happens once, with whole values. The first replica does it for all.
+void Sharder::shard_host_effect(const Instruction& effect) {
+  const Values operands = in_layouts(effect.operands, Layouts(effect.operands.size()));
+  const Value zero = builder_.add(ir::constant(0, i32));
+  const Value is_first = builder_.add(Op::equal, {builder_.add(Op::replica_id), zero});
+  const Values made = add_guarded(builder_, effect.operation, operands, is_first);
+  for (std::size_t i = 0; i < made.size(); ++i) {
+    const Value all = builder_.add(ir::all_gather(rows_.replica_count()), {made[i]});
+    define(effect.results[i], Layout(), builder_.add(ir::gather(0), {all, zero}));
+  }
+}
 
 void Sharder::shard_control(const Instruction& instruction) {
   if (instruction.op() == Op::cond) return shard_cond(instruction);

@@ -37,6 +37,8 @@ class BatchRows {
  public:
   explicit BatchRows(std::vector<std::int64_t> counts);
 
+  std::int64_t replica_count() const { return std::ssize(counts_); }
+
   /// The type that a replica holds of a value of type `whole`.
   Type local(const Type& whole, const Layout& layout) const;
 
@@ -99,6 +101,8 @@ class Sharder {
   void add_combined(const Instruction& instruction, const Plan& plan);
 
   // shard_control.cpp
+  void shard_check(const Instruction& check);
+  void shard_host_effect(const Instruction& effect);
   void shard_control(const Instruction& instruction);
   void shard_cond(const Instruction& cond);
   void shard_loop(const Instruction& instruction);

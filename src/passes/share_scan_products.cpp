@@ -77,6 +77,7 @@ ir::ProgramPtr share_scan_products(const ir::ProgramPtr& program) {
     Values renamed = copy_parameters(source, body);
     for (const Instruction& step : source.instructions()) {
       copy(step, body, renamed);
+      if (step.results.empty()) continue;
       if (const auto taken = change->second.taken.find(step.result()); taken != change->second.taken.end()) {
         renamed[step.result()] = body.parameter(source.type(step.result()));
         operands.push_back(changes.at(taken->second.first).stacked[taken->second.second]);

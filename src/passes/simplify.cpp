@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "ir/effects.h"
 #include "ir/shape_rules.h"
 #include "passes/passes.h"
 
@@ -21,7 +22,8 @@ class Simplifier {
  public:
   Values operator()(ir::Builder& builder, const Operation& operation, Values operands) {
     builder_ = &builder;
-    if (family(operation.op) == ir::Family::control) return add_once(operation, std::move(operands));
+    if (operation.op == Op::check && always_holds(operands[0])) return {};
+    if (family(operation.op) >= ir::Family::control) return add_once(operation, std::move(operands));
     return {add(operation, std::move(operands))};
   }
 
@@ -44,15 +46,22 @@ class Simplifier {
     return add_once(ir::constant(value, result.dtype, result.shape), {})[0];
   }
 
+  bool always_holds(Value condition) const {
+    return is_empty(condition) || constant_in(condition).value_or(false).as<bool>();
+  }
+
+  /// A check that is repeated cannot fail the second time, so only the host's effects must all stay.
   Values add_once(const Operation& operation, Values operands) {
+    if (operation.op == Op::barrier || ir::effects_of(operation).on_host) {
+      return builder_->add_all(operation, std::move(operands));
+    }
     const std::uint64_t hash = detail::Hasher().add(operation.hash()).add_all(operands).value();
-    for (auto [next, end] = seen_.equal_range(hash); next != end && operation.op != Op::barrier; ++next) {
-      const ir::Instruction& earlier = *builder_->producer(next->second);
+    for (auto [next, end] = seen_.equal_range(hash); next != end; ++next) {
+      const ir::Instruction& earlier = builder_->instructions()[next->second];
       if (earlier.operands == operands && earlier.operation == operation) return earlier.results;
     }
-    Values results = builder_->add_all(operation, std::move(operands));
-    if (!results.empty()) seen_.emplace(hash, results.front());
-    return results;
+    seen_.emplace(hash, builder_->instructions().size());
+    return builder_->add_all(operation, std::move(operands));
   }
 
   Value add(const Operation& operation, Values operands) {
@@ -90,6 +99,11 @@ class Simplifier {
       case Op::stop_gradient: return x;
       case Op::convert:
         if (const auto value = constant_in(x)) return filled(*value, result);
+        if (const auto wide = made_by(x, Op::convert); wide && type(wide->operands[0]) == result &&
+                                                       is_floating(result.dtype) &&
+                                                       type(x).dtype == accumulator_of(result.dtype)) {
+          return wide->operands[0];  // A 16-bit float that was widened comes back as it was.
+        }
         [[fallthrough]];
       case Op::bitcast:
       case Op::pad:
@@ -175,7 +189,8 @@ class Simplifier {
   }
 
   ir::Builder* builder_ = nullptr;
-  std::unordered_multimap<std::uint64_t, Value> seen_;
+  /// The positions of the instructions, by their hashes.
+  std::unordered_multimap<std::uint64_t, std::size_t> seen_;
 };
 
 }  // namespace

@@ -43,8 +43,9 @@ LiftedList Vectorizer::run(const ir::Program& program, const LiftedList& argumen
     builder_.stand_for(operation.label);
     const LiftedList operands = ir::look_up(table, instruction.operands);
     const ir::Family family = ir::family(operation.op);
-    if (family == ir::Family::control && operation.op != Op::map) {
-      const LiftedList results = control(operation, operands);
+    if (family >= ir::Family::control && operation.op != Op::map) {
+      const LiftedList results =
+          family == ir::Family::effect ? effect(operation, operands) : control(operation, operands);
       for (std::size_t i = 0; i < results.size(); ++i) table[instruction.results[i]] = results[i];
     } else if (family == ir::Family::collective && lanes_ == Lanes::replicas) {
       table[instruction.result()] = across_replicas(operation, operands);

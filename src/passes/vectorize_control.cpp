@@ -1,7 +1,8 @@
-// How calls, branches and loops take the lane axis.
+// How calls, branches, loops and effects take the lane axis.
 
 #include <algorithm>
 
+#include "passes/effects.h"
 #include "passes/vectorizer.h"
 #include "plait/base/error.h"
 
@@ -31,7 +32,7 @@ ir::Operation with_regions(ir::Operation operation, std::vector<ProgramPtr> regi
 
 LiftedList Vectorizer::control(const Operation& operation, const LiftedList& operands) {
   const bool crosses_lanes = lanes_ == Lanes::replicas && runs_collectives(operation);
-  if (!crosses_lanes && std::ranges::none_of(operands, &Lifted::varies)) {
+  if (!crosses_lanes && !ir::effects_of(operation).on_host && std::ranges::none_of(operands, &Lifted::varies)) {
     const ir::Values results = builder_.add_all(operation, values_of(operands));
     return lifted(results, Mask(results.size()));
   }
@@ -42,6 +43,18 @@ LiftedList Vectorizer::control(const Operation& operation, const LiftedList& ope
     case Op::scan: return scan(operation, operands);
     default: return call(operation, operands);
   }
+}
+
+LiftedList Vectorizer::effect(const Operation& operation, const LiftedList& operands) {
+  if (operation.op != Op::check) return lane_by_lane(operation, operands);
+  const bool varies = std::ranges::any_of(operands, &Lifted::varies);
+  builder_.add_all(operation, spread(operands, Mask(operands.size(), varies)));
+  return {};
+}
+
+LiftedList Vectorizer::run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active) {
+  if (!region.effects().any() && !region.effects().in_rules) return run(region, arguments);
+  return run(*guard_effects(region), join(arguments, LiftedList{is_active}));
 }
 
 LiftedList Vectorizer::call(const Operation& operation, const LiftedList& operands) {
@@ -104,8 +117,8 @@ bool Vectorizer::must_diverge(const Operation& operation) const {
     fail(operation.op, ": its predicate differs between replicas, so they would not all reach the collective inside ",
          "it. Move the collective out, or make the predicate agree first, with all_max for example");
   }
-  // A loop that a lane should not have entered may never end.
-  return ir::runs_any(operation, {Op::while_loop}) && !runs_collectives(operation);
+  // A loop that a lane should not have entered may never end, and the host's effects go lane by lane in any case.
+  return ir::runs_any(operation, {Op::while_loop, Op::print, Op::callback}) && !runs_collectives(operation);
 }
 
 LiftedList Vectorizer::cond(const Operation& operation, const LiftedList& operands) {
@@ -136,8 +149,8 @@ LiftedList Vectorizer::select_branch(const Operation& operation, Lifted predicat
     operands[i] = select(x, stopped);
     for_false[i] = select(stopped, x);
   }
-  const LiftedList if_false = run(*operation.regions[0], for_false);
-  LiftedList results = run(*operation.regions[1], operands);
+  const LiftedList if_false = run_masked(*operation.regions[0], for_false, {add(Op::bit_not, {predicate.value}), true});
+  LiftedList results = run_masked(*operation.regions[1], operands, predicate);
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = select(results[i], if_false[i]);
   return results;
 }
@@ -162,26 +175,30 @@ LiftedList Vectorizer::while_loop(const Operation& operation, const LiftedList& 
   return lifted(builder_.add_all(with_regions(operation, {test, body}), spread(operands, in)), out);
 }
 
+/// The new loop's last carry says which lanes go on. One that has finished keeps its carries.
 LiftedList Vectorizer::masked_loop(const Operation& operation, const LiftedList& operands) {
   const ir::Loop loop = ir::Loop::of(operation);
   const ir::Program& old_test = *operation.regions[0];
   const Mask out(loop.carries, true);
   const Mask in = join(part(varying_of(operands), 0, loop.constants), out);
 
-  Vectorizer test(count_, lanes_);
-  const Value any = test.add(ir::reduce(Op::max, {0}), {test.run(old_test, test.parameters(old_test, in))[0].value});
-
-  // A lane that has finished keeps its carries.
   Vectorizer body(count_, lanes_);
-  const LiftedList before = body.parameters(loop.body, in);
-  const Lifted goes_on = body.run(old_test, before)[0];
-  ir::Values next;
-  for (const Lifted after : body.run(loop.body, before)) {
-    const Lifted kept = before[loop.constants + next.size()];
-    next.push_back(body.primitive(Op::select, {goes_on, after, kept}, body.shape_of(kept)));
+  LiftedList state = body.parameters(loop.body, in);
+  const Lifted goes_on{body.builder_.parameter({boolean, {count_}}), true};
+  const LiftedList after = body.run_masked(loop.body, state, goes_on);
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    Lifted& carry = state[loop.constants + i];
+    carry.value = body.primitive(Op::select, {goes_on, after[i], carry}, body.shape_of(carry));
   }
-  const Operation masked = with_regions(operation, {test.builder_.finish({any}), body.builder_.finish(next)});
-  return lifted(builder_.add_all(masked, spread(operands, in)), out);
+  const Value still = body.add(Op::bit_and, {goes_on.value, body.run_masked(old_test, state, goes_on)[0].value});
+  const ProgramPtr step = body.builder_.finish(join(values_of(rest(state, loop.constants)), ir::Values{still}));
+
+  ir::Builder test;
+  const Value any = test.add(ir::reduce(Op::max, {0}), {test.parameters(step->parameter_types()).back()});
+  const Value starts = spread(run(old_test, operands)[0]);
+  const ir::Values results = builder_.add_all(with_regions(operation, {test.finish({any}), step}),
+                                              join(spread(operands, in), ir::Values{starts}));
+  return lifted(part(results, 0, loop.carries), out);
 }
 
 LiftedList Vectorizer::scan(const Operation& operation, const LiftedList& operands) {

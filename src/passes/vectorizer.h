@@ -67,6 +67,9 @@ class Vectorizer {
 
   // vectorize_control.cpp.
   LiftedList control(const Operation& operation, const LiftedList& operands);
+  LiftedList effect(const Operation& operation, const LiftedList& operands);
+  /// Runs a region in all lanes, but its effects only in those that are active.
+  LiftedList run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active);
   LiftedList call(const Operation& operation, const LiftedList& operands);
   /// These build a whole program: a call's rule, whose parameters marked `in` vary, as do the call's marked `results`.
   ir::ProgramPtr forward_rule(const ir::Program& rule, const Mask& in, const Mask& results);

@@ -40,7 +40,7 @@ struct Part {
 /// The replicas of this process.
 struct Group {
   explicit Group(const CompileOptions& options)
-      : size(options.devices.size()), transport(options.transport), precision(options.precision) {
+      : devices(options.devices), size(devices.size()), transport(options.transport), precision(options.precision) {
     for (std::size_t i = 0; i < size; ++i) {
       if (i == 0 || &options.devices[i].backend() != &options.devices[i - 1].backend()) parts.push_back({i, {}});
       parts.back().devices.push_back(options.devices[i]);
@@ -50,6 +50,7 @@ struct Group {
   std::size_t first_id() const { return transport ? size * transport->rank() : 0; }
   std::int64_t total() const { return static_cast<std::int64_t>(transport ? size * transport->size() : size); }
 
+  std::vector<Device> devices;
   std::size_t size;
   std::shared_ptr<Transport> transport;
   ProductPrecision precision;
@@ -82,11 +83,13 @@ class StageDonor final : public Donor {
   const ir::Values& operands_;
 };
 
-/// A program that `cut_at_collectives` has made, with its stages compiled.
+/// A program that is cut at its collectives and the host's effects, with its stages compiled.
 class Schedule {
  public:
-  Schedule(const Group& group, ir::ProgramPtr program, Mask varying, std::span<const Update> updates = {})
-      : group_(group), program_(std::move(program)), last_users_(program_->value_count()) {
+  Schedule(const Group& group, const ir::Program& program, Mask varying, std::span<const Update> updates = {})
+      : group_(group),
+        program_(passes::cut_at_collectives(*passes::combine_collectives(program))),
+        last_users_(program_->value_count()) {
     varying.resize(program_->value_count());
     for (const ir::Instruction& instruction : program_->instructions()) {
       const Mask in = ir::look_up(varying, instruction.operands);
@@ -103,9 +106,11 @@ class Schedule {
         for (const Part& part : group.parts) {
           step.executables.push_back(part.devices.size() > 1 ? compile(alone, {part.devices, in}) : nullptr);
         }
+      } else if (runs_on_each(instruction.operation)) {
+        compile_for_each(step, *alone);
       } else {
         for (const ir::ProgramPtr& region : instruction.operation.regions) {
-          step.regions.emplace_back(group, region, varying_inside(instruction.operation, in, out));
+          step.regions.emplace_back(group, *region, varying_inside(instruction.operation, in, out));
         }
       }
     }
@@ -140,9 +145,12 @@ class Schedule {
     std::string text;
     for (const Step& step : steps_) {
       const ir::Instruction& instruction = *step.instruction;
-      text += instruction.op() == Op::call
-                  ? step.executables.front()->describe()
-                  : detail::text(instruction.op(), " to ", program_->type(instruction.result()), "\n");
+      text +=
+          instruction.op() == Op::call
+              ? step.executables.front()->describe()
+              : detail::text(
+                    instruction.op(),
+                    instruction.results.empty() ? "" : " to " + to_string(program_->type(instruction.result())), "\n");
       for (const Schedule& region : step.regions) text += region.describe();
     }
     return text;
@@ -153,7 +161,7 @@ class Schedule {
     const ir::Instruction* instruction;
     /// What the ranks check in with.
     std::uint64_t purpose;
-    /// For each part: a stage, or an `all_reduce` among its devices if it has several.
+    /// For each part: a stage, or an `all_reduce` among its devices if it has several. Or one for each replica.
     std::vector<std::shared_ptr<const Executable>> executables;
     std::vector<Schedule> regions;
   };
@@ -184,7 +192,35 @@ class Schedule {
     }
   }
 
+  /// A print or a callback, or control flow around one, in which each replica may take a way of its own.
+  bool runs_on_each(const ir::Operation& operation) const {
+    if (family(operation.op) != ir::Family::control) return family(operation.op) == ir::Family::effect;
+    return operation.op != Op::call && group_.size > 1 && !passes::communicates(operation);
+  }
+
+  Device device_for(const Step& step, std::size_t replica) const {
+    return family(step.instruction->op()) == ir::Family::effect ? Device() : group_.devices[replica];
+  }
+
+  void compile_for_each(Step& step, const ir::Program& alone) const {
+    for (std::size_t replica = 0; replica < group_.size; ++replica) {
+      step.executables.push_back(compile(with_ids_from(alone, group_.first_id() + replica),
+                                         {.devices = {device_for(step, replica)}, .precision = group_.precision}));
+    }
+  }
+
+  Spreads run_on_each(const Step& step, const Spreads& operands) const {
+    Spreads results(step.instruction->results.size());
+    for (std::size_t replica = 0; replica < group_.size; ++replica) {
+      const Part alone{replica, {device_for(step, replica)}};
+      std::vector<Ref<Buffer>> made = run_part(alone, *step.executables[replica], operands, results.size(), nullptr);
+      for (std::size_t i = 0; i < made.size(); ++i) results[i].push_back(held(std::move(made[i])));
+    }
+    return results;
+  }
+
   Spreads run_step(const Step& step, const Spreads& operands) const {
+    if (runs_on_each(step.instruction->operation)) return run_on_each(step, operands);
     switch (step.instruction->op()) {
       case Op::call: return run_stage(step, operands, nullptr);
       case Op::all_reduce: return {everywhere(all_reduce(step, operands))};
@@ -325,8 +361,7 @@ class StagedExecutable final : public Executable {
         donates_(group_.parts.size() == 1),
         updates_(options.updates),
         purpose_(program.hash()),
-        schedule_(group_, passes::cut_at_collectives(*passes::combine_collectives(program)), options.varying,
-                  donates_ ? options.updates : std::vector<Update>()) {}
+        schedule_(group_, program, options.varying, donates_ ? options.updates : std::vector<Update>()) {}
 
   void run(Buffers arguments, BufferResults results, Donor* donor) const override {
     Spreads given(arguments.size() / group_.size);

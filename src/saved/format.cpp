@@ -42,7 +42,7 @@ void check_signatures(const SavedContents& contents) {
 void check_traceable(const ir::Program& program) {
   for (const ir::Instruction& instruction : program.instructions()) {
     const bool lacks_body = instruction.op() == ir::Op::call && ir::CallRules::of(instruction.operation).kernel_only;
-    if (lacks_body) ir::require_bodies(program, "a saved file");
+    if (lacks_body || instruction.op() == ir::Op::callback) ir::require_bodies(program, "a saved file");
     for (const ir::ProgramPtr& region : instruction.operation.regions) check_traceable(*region);
   }
 }
@@ -84,7 +84,8 @@ class Encoder {
 
   void add_signature(std::size_t index, const Closure& signature) {
     const std::string& program = file.metadata[key_of(index, "program")] = to_string(*signature.program);
-    check_traceable(*ir::parse(program));  // What the reader would refuse is better refused now.
+    check_traceable(*signature.program);
+    ir::parse(program);  // What the reader would refuse is better refused now.
     if (signature.replicas) file.metadata[key_of(index, "replicas")] = text(*signature.replicas);
     add_list(key_of(index, "constant"),
              each(signature.captures, [&](const Tensor& constant) { return constant_names_.at(&constant.array()); }));

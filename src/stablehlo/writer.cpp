@@ -61,6 +61,7 @@ std::string padding(const Dims& low, const Dims& high) {
 
 std::string to_module(const ir::Program& program, const Target& target) {
   ir::require_bodies(program, "StableHLO");
+  if (program.effects().any()) fail("debug_print: StableHLO has no way to print; leave it out of this function");
   return Writer(target).module(program);
 }
 

@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "base/lists.h"
 #include "ir/shape_rules.h"
 #include "plait/base/inline_vector.h"
+#include "runtime/effects.h"
 #include "tensor/buffer.h"
 #include "tensor/labelling.h"
 #include "tensor/trace.h"
@@ -40,14 +42,22 @@ bool needs_compiling(const ir::Operation& operation) {
   return ir::family(operation.op) == ir::Family::control && operation.op != ir::Op::map;
 }
 
+Tensors tensors_of_buffers(std::vector<Ref<runtime::Buffer>> buffers) {
+  Tensors tensors;
+  for (auto& buffer : buffers) tensors.emplace_back(std::move(buffer));
+  return tensors;
+}
+
 Tensors run_compiled(const ir::Operation& operation, std::span<const Tensor> operands) {
   const Placed placed(operands);
   const ir::ProgramPtr program = ir::program_of(operation, types_of(operands));
   std::vector<Ref<runtime::Buffer>> results(program->results().size());
   runtime::compile(program, {.devices = {placed.device}})->run(placed.buffers, results, nullptr);
-  Tensors tensors;
-  for (auto& result : results) tensors.emplace_back(std::move(result));
-  return tensors;
+  return tensors_of_buffers(std::move(results));
+}
+
+Tensors run_effect(const ir::Operation& effect, std::span<const Tensor> operands) {
+  return tensors_of_buffers(runtime::perform(effect, each(operands, [](const Tensor& x) { return &buffer_of(x); })));
 }
 
 }  // namespace
@@ -66,6 +76,7 @@ Tensor emit(const ir::Operation& operation, std::span<const Tensor> operands) {
 Tensors emit_all(const ir::Operation& operation, std::span<const Tensor> operands) {
   if (Trace* trace = Trace::current()) return trace->apply(operation, operands);
   const auto compute = [&] {
+    if (ir::family(operation.op) == ir::Family::effect) return run_effect(operation, operands);
     return needs_compiling(operation) ? run_compiled(operation, operands)
                                       : Tensors{run_primitive(operation, Placed(operands))};
   };

@@ -123,7 +123,8 @@ void check_custom_op(const FlatCustomOp& op, const Tensors& inputs) {
   }
   if (op.vjp) {
     const auto pulled = [&](const Step& step) {
-      return filled(part(pull_back(step, cotangents, nonzero(tangents)), 0, inputs.size()), types_of(inputs));
+      const Tensors found = part(pull_back(step, cotangents, nonzero(tangents)), 0, inputs.size());
+      return filled(narrowed(found, types_of(inputs)), types_of(inputs));
     };
     compare("the backward rule of " + op.name, "the cotangent of input", pulled(own), pulled(body));
   }

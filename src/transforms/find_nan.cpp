@@ -28,6 +28,10 @@ std::string describe_element(const ir::Operation& operation, const Tensors& oper
   return description;
 }
 
+struct CheckFailed {
+  std::string report;
+};
+
 /// Runs each op by itself, stepping into regions. Its tracers are the values that hold a NaN, and the number of each
 /// names the NaN's origin, so that one which is later masked out is not blamed.
 class NanTrace final : public Trace {
@@ -48,6 +52,7 @@ class NanTrace final : public Trace {
     if (operation.op == Op::cond) return inside("cond", *operation.regions[list[0].item<int>()], rest(list, 1));
     if (operation.op == Op::while_loop) return run_while_loop(operation, list);
     if (operation.op == Op::scan && operation.integer(ir::Attr::count) > 0) return run_scan(operation, list);
+    if (operation.op == Op::check) return run_check(operation, list);
     return run_whole(operation, list);
   }
 
@@ -93,13 +98,23 @@ class NanTrace final : public Trace {
     return join(carries, each(outputs, [](const Tensors& rows) { return stack(rows); }));
   }
 
+  /// A check that fails ends the function, most likely because of the NaN that is being looked for.
+  Tensors run_check(const ir::Operation& check, const Tensors& operands) try {
+    return run_whole(check, operands);
+  } catch (const Error& error) {
+    if (origins_.empty()) throw;
+    throw CheckFailed{text(origins_.back(), ". Then a check failed: ", error.what())};
+  }
+
   Tensors run_whole(const ir::Operation& operation, const Tensors& operands) {
     const Resume outside(parent());
     const Tensors values = primals_of(*this, operands);
     Tensors results = emit_all(operation, values);
     for (Tensor& result : results) {
       if (!has_nan(result)) continue;
-      const std::string name = operation.native ? "the kernel of " + operation.name() : text(operation.op);
+      const std::string name = operation.native
+                                   ? text(operation.op == Op::call ? "the kernel of " : "", operation.name())
+                                   : text(operation.op);
       std::optional<ir::Value> origin = earliest_origin(sources(operation, operands), "an operand of " + name);
       if (!origin)
         origin = add_origin(text(name, " made a NaN", location(), " ", describe_element(operation, values, result)));
@@ -149,7 +164,11 @@ class NanTrace final : public Trace {
 std::optional<std::string> flat_find_nan(FlatFunction function) {
   if (is_staging()) fail("find_nan: it needs values, so call it outside ", Trace::current()->function());
   NanTrace trace;
-  return trace.finish(function({}));
+  try {
+    return trace.finish(function({}));
+  } catch (const CheckFailed& failure) {
+    return failure.report;
+  }
 }
 
 }  // namespace plait::detail

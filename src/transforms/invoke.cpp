@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "passes/effects.h"
+#include "passes/passes.h"
+#include "runtime/effects.h"
 #include "stablehlo/stablehlo.h"
 #include "tensor/buffer.h"
 #include "tensor/labelling.h"
@@ -100,8 +103,14 @@ void run_transaction(const Specialization& trace, std::span<const Arguments> rep
     if (ranks) ranks->begin_writes();
     for (std::size_t i = 0; i < uses.size(); ++i) hidden.push_back(&transaction.value(i));
     for (const Tensor& key : keys) hidden.push_back(&buffer_of(key));
-    execute(replicas, launch.devices, hidden, executable_for, results, &transaction);
-    transaction.commit({results.data() + closure.outputs, each - closure.outputs});
+    const runtime::BufferResults written(results.data() + closure.outputs, each - closure.outputs);
+    try {
+      execute(replicas, launch.devices, hidden, executable_for, results, &transaction);
+    } catch (const runtime::LateError&) {
+      transaction.commit(written);
+      throw;
+    }
+    transaction.commit(written);
     reservation.settle();
     for (std::size_t replica = 1; replica < replicas.size(); ++replica) {
       transaction.add_copies({results.data() + replica * each + closure.outputs, each - closure.outputs});
@@ -122,6 +131,15 @@ void run_transaction(const Specialization& trace, std::span<const Arguments> rep
   runtime::run_recorded(Activity::call, lineage.label(), trace.title,
                         [&] { run_transaction(trace, replicas, launch, make_program, outputs); });
   for (const Ref<Array>& output : outputs.arrays) lineage.tag(*output);
+}
+
+/// StableHLO cannot fail, so a last result says whether the checks passed.
+ir::ProgramPtr with_verdict(const ir::Program& program) {
+  const ir::ProgramPtr checked = passes::checks_to_values(program, {}, false).program;
+  ir::Builder builder;
+  ir::Values results = builder.splice(*checked, builder.parameters(checked->parameter_types()));
+  results.resize(program.results().size() + 1);
+  return passes::remove_dead_code(*builder.finish(std::move(results)));
 }
 
 }  // namespace
@@ -173,7 +191,8 @@ std::string stablehlo_text(const Specialization& specialization, const Arguments
     if (!written) target.fixed[parameter] = host_data(variable.value());
     ++parameter;
   }
-  return stablehlo::to_module(*specialization.program(), target);
+  const ir::ProgramPtr program = specialization.program();
+  return stablehlo::to_module(program->effects().checks ? *with_verdict(*program) : *program, target);
 }
 
 std::string optimized_text(const Specialization& specialization, const Arguments& arguments) {

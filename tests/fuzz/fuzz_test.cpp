@@ -42,7 +42,9 @@ TEST(Fuzz, ProgramsAreVariedAndTelling) {
   EXPECT_GT(following_inputs, results * 3 / 4);
   for (std::size_t i = 0; i < std::size(ir::op_table); ++i) {
     const auto op = static_cast<ir::Op>(i);
-    EXPECT_TRUE(seen.contains(op) || family(op) == ir::Family::collective || op == ir::Op::map) << to_string(op);
+    EXPECT_TRUE(seen.contains(op) || family(op) == ir::Family::collective || op == ir::Op::map || op == ir::Op::print ||
+                op == ir::Op::callback)
+        << to_string(op);
   }
 }
 

@@ -62,7 +62,7 @@ Tensors interpret(const ir::Operation& operation, const Tensors& operands) {
     case Op::cond: return interpret(*operation.regions[operands[0].item<int>()], tail(operands, 1));
     case Op::while_loop: return interpret_while(operation, operands);
     case Op::scan: return interpret_scan(operation, operands);
-    default: return {detail::emit(operation, operands)};
+    default: return detail::emit_all(operation, operands);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "draft.h"
+#include "ir/effects.h"
 
 namespace plait::fuzz {
 namespace {
@@ -405,15 +406,23 @@ Node scan(Draft& d) {
   return results[0];
 }
 
+/// A check that holds, though no pass can tell. It keeps work that no result needs, in regions too.
+Node checked(Draft& d) {
+  const Node x = d.pick();
+  d.control(ir::check("{} is both equal and unequal to itself"),
+            {d.move(Op::bit_or, {d.move(Op::equal, {x, x}), d.move(Op::not_equal, {x, x})}), x}, {});
+  return binary(d);
+}
+
 Node control(Draft& d) { return d.depth < 2 ? d.dice.one_of({call, cond, while_loop, scan, scan})(d) : binary(d); }
 
 }  // namespace
 
 void take_step(Draft& draft) {
   const auto elementwise = {unary, smooth, binary, binary, binary, choose, convert};
-  const auto structured = {source,  reshape,           broadcast, rearrange, rearrange, slice,  pad, concatenate,
-                           dynamic, gather_or_scatter, reduce,    reduce,    running,   window, dot, conv,
-                           control};
+  const auto structured = {source,      reshape, broadcast,         rearrange, rearrange, slice,   pad,
+                           concatenate, dynamic, gather_or_scatter, reduce,    reduce,    running, window,
+                           dot,         conv,    control,           checked};
   draft.keep(draft.dice.one_of(draft.dice.percent(40) ? elementwise : structured)(draft));
 }
 

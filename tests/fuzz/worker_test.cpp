@@ -202,7 +202,8 @@ void expect_an_orderly_end(const ir::ProgramPtr& program, int replicas, Mutator&
   const std::string failure = outcome(program, replicas, mutator);
   // A group refuses collectives that its replicas might not all reach, or that count other replicas than it has.
   const bool is_about_group = replicas > 1 && failure.find("replica") != std::string::npos;
-  EXPECT_TRUE(failure.empty() || failure.starts_with("out of ") || is_about_group)
+  EXPECT_TRUE(failure.empty() || failure.starts_with("out of ") || is_about_group ||
+              failure.ends_with("both equal and unequal to itself"))
       << failure << "\nwith " << replicas << " replicas of " << to_string(*program);
 }
 

@@ -8,9 +8,16 @@
 
 #include "plait/ops/parameters.h"
 
-// Reading and replacing parts of a tensor. A C++ integer that is out of range throws. An index held in a tensor
-// cannot: out of range, it reads 0 and its write is dropped.
+// Reading and replacing parts of a tensor. An index that is out of range is an error, in compiled code too.
 namespace plait {
+
+/// What an index held in a tensor does when it is out of range.
+enum class OutOfRange : std::uint8_t {
+  error,  ///< The call throws, and names the op, the index and the size.
+  zero,   ///< It reads 0.
+  drop,   ///< Its write is left out.
+  clamp,  ///< It stands for the nearest index that is in range.
+};
 
 /// Python's `start:stop:step`.
 struct Slice {
@@ -30,8 +37,8 @@ struct DynamicSlice {
   Tensor start;
   std::int64_t count = 0;
 };
-/// `count` elements from an integer scalar `start`, which counts from the end if negative and is then clamped so that
-/// they all exist.
+/// `count` elements from an integer scalar `start`, which counts from the end if negative. It is in range if they
+/// all exist, and of the other choices takes only `OutOfRange::clamp`.
 inline DynamicSlice dynamic_slice(Tensor start, std::int64_t count) { return {std::move(start), count}; }
 
 /// Python's `...`: all of the axes that the other indices leave.
@@ -63,24 +70,27 @@ class Index {
   Value value_;
 };
 
-/// `x[{...}]`, for a list that is built at run time.
-Tensor subscript(const Tensor& x, const std::vector<Index>& indices);
+/// `x[{...}]`, for a list that is built at run time or that may be out of range.
+Tensor subscript(const Tensor& x, const std::vector<Index>& indices, OutOfRange outside = OutOfRange::error);
 
 /// How an update meets the element that is there. Of several that `replace` one element, the last stays.
 enum class Combine : std::uint8_t { replace, add, multiply, max, min };
 /// A copy of `x` after NumPy's `x[indices] = values`. The values broadcast, and must promote to the dtype of `x`.
-Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand values,
-                    Combine combine = Combine::replace);
+[[nodiscard]] Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand values,
+                                  Combine combine = Combine::replace, OutOfRange outside = OutOfRange::error);
 
 /// The entries of `x` along `axis` at `indices`, whose shape replaces that axis. Negative ones count from the end.
-Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis = 0);
+Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis = 0, OutOfRange outside = OutOfRange::error);
 /// The same with an index for each position in the other axes, as `argsort` gives them.
-Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis = -1);
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis = -1,
+                       OutOfRange outside = OutOfRange::error);
 
 /// `x[:, ..., i0, i1, ...]` with `i0` at `axis`, except that negative indices are out of range too.
-Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis = 0);
+Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis = 0,
+              OutOfRange outside = OutOfRange::error);
 /// A copy of `x` with `updates` combined into the places that `gather` would read.
-Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates, std::int64_t axis = 0,
-               Combine combine = Combine::replace);
+[[nodiscard]] Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates,
+                             std::int64_t axis = 0, Combine combine = Combine::replace,
+                             OutOfRange outside = OutOfRange::error);
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/mark.h"
 #include "base/thread_pool.h"
+#include "ir/effects.h"
 #include "passes/axis_paths.h"
 #include "passes/passes.h"
 
@@ -54,7 +55,7 @@ std::optional<Parts> choose_parts(const ir::Program& program, const Instruction&
 /// The instructions around a score that can work on a part of the batch.
 class Stretch {
  public:
-  /// What is before `floor` has been copied already, so it takes only what `joins_sum` from there.
+  /// What is before `floor` has been copied already, so it takes nothing from there.
   Stretch(const ir::Program& program, const passes::Users& users, const Instruction* floor, const Instruction& score)
       : program_(program),
         users_(users),
@@ -79,7 +80,7 @@ class Stretch {
     for (const Role turn : {Role::before, Role::after}) {
       if (turn == Role::after) add_scan(parts, builder, renamed);
       for (const Instruction& instruction : std::span(floor, end_)) {
-        if (!instruction.results.empty() && role(instruction.result()) == turn)
+        if ((instruction.results.empty() ? Role::before : role(instruction.result())) == turn)
           passes::copy(instruction, builder, renamed);
       }
     }
@@ -96,13 +97,6 @@ class Stretch {
   bool escapes(Value value) const {
     return role(value) == Role::inside &&
            std::ranges::any_of(users_[value], [&](const Instruction* user) { return !members_.contains(user); });
-  }
-  /// A product is rounded with the sum that is its only user. They stay together, so that `rematerialize`'s copy of
-  /// them has the same bits.
-  bool joins_sum(Value value) const {
-    const auto& users = users_[value];
-    return program_.producer(value)->op() == Op::mul && users.size() == 1 && users[0] != nullptr &&
-           (users[0]->op() == Op::add || users[0]->op() == Op::sub);
   }
   bool starts_with_batch(const Shape& of) const { return of.product() > 1 && of[leading_axis(of)] == extent_; }
 
@@ -142,6 +136,7 @@ class Stretch {
     for (; end_ != std::to_address(program_.instructions().end()); ++end_) {
       const Instruction& instruction = *end_;
       if (end_ > last_use && family(instruction.op()) >= Family::product) break;
+      if (ir::has_effects(instruction.operation)) break;  // They stay in order.
       const auto uses = [&](Role wanted, bool only_large = false) {
         return std::ranges::any_of(instruction.operands, [&](Value operand) {
           return role(operand) == wanted && (!only_large || is_large(operand));
@@ -156,12 +151,6 @@ class Stretch {
         for (const Value result : instruction.results) roles_[result] = Role::after;
       }
     }
-    std::erase_if(members_, [&](const auto& member) {
-      const Value result = member.first->result();
-      const bool leaves = joins_sum(result) && escapes(result);
-      if (leaves) roles_[result] = Role::after;
-      return leaves;
-    });
   }
 
   /// The large values that follow from a score, and those that they are made of.
@@ -200,7 +189,7 @@ class Stretch {
         const Instruction* producer = program_.producer(operand);
         if (producer == nullptr || role(operand) != Role::before || family(producer->op()) >= Family::structured)
           continue;
-        if (producer >= floor || joins_sum(operand)) pending.insert(producer);
+        if (producer >= floor) pending.insert(producer);
       }
     };
     for (const auto& member : members_) add_producers(*member.first);

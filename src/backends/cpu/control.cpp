@@ -1,4 +1,4 @@
-// Control flow: routines that run the plans of their regions.
+// Control flow, whose routines run the plans of their regions, and the routines that call the host's code.
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@
 #include "base/thread_pool.h"
 #include "plait/base/error.h"
 #include "plait/base/inline_vector.h"
-#include "plait/runtime/native_kernel.h"
+#include "runtime/effects.h"
 #include "runtime/supervisor.h"
 
 namespace plait::cpu {
@@ -170,16 +170,23 @@ Routine scan(const ir::Operation& operation, std::size_t operands, std::size_t r
           tasks * each, (tasks > 1 ? detail::text("in ", tasks, " tasks") : "") + body->region().describe()};
 }
 
-Routine native_call(const ir::Operation& operation, const Types& operands, const Types& results) {
-  return {
-      [=, kernel = std::static_pointer_cast<const NativeKernel>(operation.native)](void* const* buffers, std::byte*) {
-        detail::InlineVector<HostArray<void>, 4> outputs;
-        detail::InlineVector<HostArray<const void>, 4> inputs;
-        for (const Type& type : results) outputs.push_back({type, *buffers++});
-        for (const Type& type : operands) inputs.push_back({type, *buffers++});
-        (*kernel)(inputs, outputs);
-      },
-      0, "a native kernel"};
+Routine native_call(const NativeKernel& kernel, const Types& operands, const Types& results, std::string note) {
+  return {[=](void* const* buffers, std::byte*) {
+            detail::InlineVector<HostArray<void>, 4> outputs;
+            detail::InlineVector<HostArray<const void>, 4> inputs;
+            for (const Type& type : results) outputs.push_back({type, *buffers++});
+            for (const Type& type : operands) inputs.push_back({type, *buffers++});
+            kernel(inputs, outputs);
+          },
+          0, std::move(note)};
+}
+
+/// A check may be in the smallest loop, so it does no more than look at its condition until that fails.
+Routine check(const ir::Operation& operation, const Types& operands) {
+  return {[report = native_call(runtime::kernel_of(operation), operands, {}, "").run, count = operands[0].size()](
+              void* const* buffers, std::byte* scratch) {
+    if (runtime::first_false(buffers[0], count) < count) report(buffers, scratch);
+  }};
 }
 
 }  // namespace
@@ -189,9 +196,11 @@ Routine control_routine(const ir::Operation& operation, const Types& operands, c
     case ir::Op::cond: return cond(operation, operands.size(), results.size());
     case ir::Op::while_loop: return while_loop(operation, operands.size(), results.size());
     case ir::Op::scan: return scan(operation, operands.size(), results.size());
+    case ir::Op::check: return check(operation, operands);
     default:
-      return is_layer(operation) ? layer_routine(operation, operands, results[0])
-                                 : native_call(operation, operands, results);
+      if (is_layer(operation)) return layer_routine(operation, operands, results[0]);
+      return native_call(runtime::kernel_of(operation), operands, results,
+                         operation.op == ir::Op::call ? "a native kernel" : "");
   }
 }
 

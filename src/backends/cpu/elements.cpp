@@ -128,14 +128,6 @@ NodeId Elements::elementwise(const Instruction& instruction, const Place& place)
   const Type& type = program_.type(instruction.result());
   std::vector<NodeId> operands;
   for (const Value operand : instruction.operands) operands.push_back(broadcast_at(operand, type.shape, place));
-
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!fusion_.joins_sum[fusion_.source[instruction.operands[i]]]) continue;
-    std::vector<NodeId> parts = nest_[operands[i]].operands;
-    parts.push_back(operands[1 - i]);
-    if (NodeId& negated = parts[i == 0 ? 2 : 0]; op == Op::sub) negated = nest_.apply(Op::neg, type.dtype, {negated});
-    return nest_.fma(parts[0], parts[1], parts[2]);
-  }
   return nest_.apply(op, type.dtype, std::move(operands));
 }
 

@@ -50,20 +50,15 @@ class Fuser {
       : program_(program),
         contexts_(program.value_count()),
         required_(program.value_count()),
-        use_counts_(program.value_count()),
         recipes_(program.value_count()),
         groups_(program.instructions().size()) {
     fusion_.source.resize(program.value_count());
     std::iota(fusion_.source.begin(), fusion_.source.end(), 0);
-    fusion_.joins_sum.resize(program.value_count());
   }
 
   Fusion run() {
     for (const Instruction& instruction : program_.instructions()) survey(instruction);
-    for (const Value result : program_.results()) {
-      required_[source(result)] = true;
-      ++use_counts_[source(result)];
-    }
+    for (const Value result : program_.results()) required_[source(result)] = true;
     for (const Instruction& instruction : program_.instructions()) write_recipe(instruction);
     for (int position = static_cast<int>(groups_.size()) - 1; position >= 0; --position) place(position);
     for (const Value parameter : program_.parameters()) store(parameter);
@@ -105,31 +100,14 @@ class Fuser {
   void survey(const Instruction& instruction) {
     if (is_transparent(instruction.op())) {
       fusion_.source[instruction.result()] = source(instruction.operands[0]);
-      if (instruction.op() == Op::barrier) ++use_counts_[source(instruction.result())];
       return;
     }
-    for (const Value operand : instruction.operands) {
-      ++use_counts_[source(operand)];
-      if (!is_fusable(instruction)) required_[source(operand)] = true;
-    }
-  }
-
-  void find_fused_product(const Instruction& sum) {
-    const Type& type = program_.type(sum.result());
-    if ((sum.op() != Op::add && sum.op() != Op::sub) || (type.dtype != f32 && type.dtype != f64)) return;
-    for (const Value operand : sum.operands) {
-      const Instruction* term = program_.producer(source(operand));
-      if (term != nullptr && term->op() == Op::mul && use_counts_[term->result()] == 1 &&
-          size(operand) == type.size()) {
-        fusion_.joins_sum[term->result()] = true;
-        return;
-      }
-    }
+    if (is_fusable(instruction)) return;
+    for (const Value operand : instruction.operands) required_[source(operand)] = true;
   }
 
   void write_recipe(const Instruction& instruction) {
     if (is_transparent(instruction.op()) || !is_fusable(instruction) || is_fold(instruction.op())) return;
-    find_fused_product(instruction);
     Recipe recipe{cost_of(instruction.op()), {}};
     for (const Value operand : instruction.operands) {
       // What is dear and much smaller will be stored.
@@ -155,7 +133,7 @@ class Fuser {
     const Op op = instruction.op();
     const Value value = instruction.result();
     if (required_[value]) return false;
-    if (op == Op::constant || op == Op::iota || fusion_.joins_sum[value]) return true;
+    if (op == Op::constant || op == Op::iota) return true;
     const int limit = family(op) == Family::view ? 2 * Group::heaviest : Group::heaviest;
     if (std::ranges::any_of(contexts, [&](const Context& c) { return groups_[c.group].weight >= limit; })) return false;
     if (family(op) == Family::view) return true;
@@ -262,8 +240,6 @@ class Fuser {
   std::vector<std::vector<Context>> contexts_;
   /// What a routine or the caller needs in memory.
   std::vector<bool> required_;
-  /// How many instructions, barriers and results use each source.
-  std::vector<int> use_counts_;
   std::vector<std::optional<Recipe>> recipes_;
   /// By the position of their root; the others have no members.
   std::vector<Group> groups_;

@@ -32,9 +32,6 @@ struct Fusion {
   std::vector<Group> groups;
   /// The value that has the same elements in the same order, before any reshapes. Groups name only such values.
   ir::Values source;
-  /// The products that are rounded together with a sum, their only user. That depends on the program alone, never on
-  /// the kernel, so a value which several kernels compute has the same bits in all of them.
-  std::vector<bool> joins_sum;
 };
 
 Fusion fuse(const ir::Program& program);

@@ -13,6 +13,8 @@ using ir::Value;
 
 constexpr int nobody = -1;
 
+bool does_nothing(const Group& group) { return group.members.empty() && group.routine == nullptr; }
+
 class Merger {
  public:
   Merger(const ir::Program& program, std::vector<Group> groups)
@@ -27,9 +29,9 @@ class Merger {
   std::vector<Group> run(std::vector<bool> written) {
     for (int position = 0; position < std::ssize(groups_); ++position) {
       routines_before_.push_back(routines_before_.back() + (groups_[position].routine != nullptr ? 1 : 0));
-      if (!groups_[position].members.empty()) visit(position);
+      if (!does_nothing(groups_[position])) visit(position);
     }
-    std::erase_if(groups_, [](const Group& group) { return group.members.empty(); });
+    std::erase_if(groups_, does_nothing);
     for (const Group& group : groups_) {
       for (const Group::Input& input : group.inputs) written[input.value] = true;
     }
@@ -53,7 +55,7 @@ class Merger {
 
   void visit(int position) {
     for (const Value member : groups_[position].members) producer_[member] = position;
-    const std::int64_t size = size_of_group(position);
+    const std::int64_t size = groups_[position].routine == nullptr ? size_of_group(position) : 0;
     std::vector<int> candidates;
     const auto take_turn = [&](Value shared) {
       const auto [last, is_new] = last_reader_.try_emplace({shared, size}, position);

@@ -67,7 +67,7 @@ class Plan {
 /// The passes that prepare a program for the CPU. `stable` is that of `runtime::CompileOptions`.
 ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable = {});
 
-/// A `cond`, `while_loop`, `scan`, or `call` of a native kernel.
+/// A `cond`, `while_loop`, `scan`, `call` of a native kernel, or effect.
 Routine control_routine(const ir::Operation& operation, const std::vector<Type>& operands,
                         const std::vector<Type>& results);
 

@@ -129,11 +129,11 @@ class Planner {
     std::vector<const Type*> pointers;
     for (const Type& type : operands) pointers.push_back(&type);
     Plan::Step step;
-    step.routine = family(instruction.op()) == ir::Family::control
+    step.routine = family(instruction.op()) >= ir::Family::control
                        ? control_routine(instruction.operation, operands, results)
                        : make_routine(instruction.operation, pointers, results[0]);
-    step.description = text(names(instruction.results), " = ", instruction.op(), step.routine.note.empty() ? "" : ": ",
-                            step.routine.note);
+    step.description = text(names(instruction.results), results.empty() ? "" : " = ", instruction.op(),
+                            step.routine.note.empty() ? "" : ": ", step.routine.note);
     return step;
   }
 

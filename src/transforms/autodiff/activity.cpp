@@ -1,5 +1,7 @@
 #include "transforms/autodiff/activity.h"
 
+#include "ir/effects.h"
+
 namespace plait::detail {
 namespace {
 
@@ -39,6 +41,9 @@ Mask active_results(const ir::Operation& operation, const Mask& operands) {
       add_marks(active, part(parameters, loop.constants, loop.carries));
       return active;
     }
+    case Op::check:
+    case Op::print: return {};
+    case Op::callback: return Mask(ir::zero_results(operation).results().size(), true);
     default: return {!is_flat(operation.op)};
   }
 }

@@ -1,8 +1,10 @@
 // The derivatives of calls, branches and loops: the same op again, around derivatives of its regions.
 
+#include "passes/effects.h"
 #include "transforms/autodiff/activity.h"
 #include "transforms/autodiff/programs.h"
 #include "transforms/autodiff/rules.h"
+#include "transforms/environment.h"
 
 namespace plait::detail {
 namespace {
@@ -22,8 +24,8 @@ Mask floats_of(const Tensors& tensors) {
   return each(tensors, [](const Tensor& x) { return is_floating(x.dtype()); });
 }
 
-void accumulate_each(Tensors& totals, const Tensors& terms) {
-  for (std::size_t i = 0; i < terms.size(); ++i) accumulate(totals[i], terms[i]);
+void accumulate_each(Tensors& totals, const Tensors& terms, void (*add)(Tensor&, const Tensor&)) {
+  for (std::size_t i = 0; i < terms.size(); ++i) add(totals[i], terms[i]);
 }
 
 /// Marks the first `count` of `size` entries.
@@ -37,6 +39,11 @@ ir::CallRules derivative_rules(const ir::Operation& call) {
          "or apply stop_gradient to its arguments");
   }
   return rules;
+}
+
+[[noreturn]] void refuse_derivative(const Operation& operation) {
+  if (operation.op != Op::callback) fail(operation.op, " has no derivative");
+  fail(operation.name(), ": a host callback has no derivative. Apply stop_gradient to its arguments");
 }
 
 Tensors push_forward_call(const Step& step, const Tensors& tangents) {
@@ -59,7 +66,7 @@ Tensors push_forward_call(const Step& step, const Tensors& tangents) {
   const Mask out = active_results(body, in);
   if (count_marks(out) == 0) return totals;
   const Tensors joint = emit_all(ir::call(name, jvp_program(body, in, out)), join(step.operands, marked(tangents, in)));
-  accumulate_each(totals, at_marks(rest(joint, out.size()), out));
+  accumulate_each(totals, at_marks(rest(joint, out.size()), out), accumulate);
   return totals;
 }
 
@@ -69,8 +76,9 @@ Tensors pull_back_program(const std::string& name, const ir::Program& program, c
   const Mask out = nonzero(cotangents);
   const Mask in = both(wanted, reached_parameters(program, out));
   if (count_marks(in) == 0) return Tensors(in.size());
-  return at_marks(emit_all(ir::call(name, vjp_program(program, in, out)), join(arguments, marked(cotangents, out))),
-                  in);
+  const Tensors given = marked(cotangents, out);
+  const ProgramPtr derivative = vjp_program(program, in, out, types_of(given), /*widens=*/false);
+  return at_marks(emit_all(ir::call(name, derivative), join(arguments, given)), in);
 }
 
 Tensors pull_back_call(const Step& step, const Tensors& cotangents, const Mask& wanted) {
@@ -85,14 +93,15 @@ Tensors pull_back_call(const Step& step, const Tensors& cotangents, const Mask& 
   if (count_marks(by_rule) == 0) return totals;
   const Tensors primals = join(operands, step.results);
   if (rules.backward) {
-    accumulate_each(
-        totals, emit_all(ir::call(name, rules.backward), join(primals, filled(cotangents, types_of(step.results)))));
+    const std::vector<Type> types = types_of(step.results);
+    const Tensors given = filled(narrowed(cotangents, types), types);
+    accumulate_each(totals, emit_all(ir::call(name, rules.backward), join(primals, given)), accumulate_cotangent);
   } else {
     // The forward rule is linear in its tangents, so reverse mode through it, at any point, gives its transpose.
     const Tensors point = join(primals, part(operands, 0, rules.inputs));
     const Tensors found =
         pull_back_program(name, *rules.forward, point, cotangents, join(Mask(primals.size()), by_rule));
-    accumulate_each(totals, rest(found, primals.size()));
+    accumulate_each(totals, rest(found, primals.size()), accumulate_cotangent);
   }
   return totals;
 }
@@ -108,8 +117,11 @@ Tensors push_forward_cond(const Step& step, const Tensors& tangents) {
 Tensors pull_back_cond(const Step& step, const Tensors& cotangents, const Mask& wanted) {
   const Mask out = nonzero(cotangents);
   const Mask in = both(wanted, reached_operands(step.operation, wanted.size(), out));
-  const auto branch = [&](int index) { return vjp_program(*step.operation.regions[index], rest(in, 1), out); };
-  return at_marks(emit_all(ir::cond(branch(0), branch(1)), join(step.operands, marked(cotangents, out))), in);
+  const Tensors given = marked(cotangents, out);
+  const auto branch = [&](int index) {
+    return vjp_program(*step.operation.regions[index], rest(in, 1), out, types_of(given), /*widens=*/true);
+  };
+  return at_marks(emit_all(ir::cond(branch(0), branch(1)), join(step.operands, given)), in);
 }
 
 /// Reorders (primals..., tangents of the marked ones) so that the tangents of each group of primals follow that
@@ -150,7 +162,8 @@ Tensors push_forward_loop(const Step& step, const Tensors& tangents) {
   } else {
     ir::Builder test;
     const Values seen = test.parameters(step_jvp->parameter_types());
-    joint.regions[0] = test.finish(in_order(seen), test.splice(*joint.regions[0], part(seen, 0, in.size())));
+    joint.regions[0] =
+        test.finish(in_order(seen), test.splice(*passes::without_effects(*joint.regions[0]), part(seen, 0, in.size())));
   }
 
   const Tensors results =
@@ -168,11 +181,19 @@ Tensors pull_back_scan(const Step& step, const Tensors& cotangents, const Mask& 
   const Mask out = join(carried, rest(reached, loop.carries));
   Mask in = both(active, reached_parameters(loop.body, out));
   add_marks(in, carried, loop.constants);
-  const ProgramPtr step_vjp = vjp_program(loop.body, in, out);
+  const std::size_t carried_count = count_marks(carried);
+  Tensors given = marked_and_filled(cotangents, step.results, out);
+  std::vector<Type> in_step;
+  for (Tensor& cotangent : given) {
+    const bool is_carried = in_step.size() < carried_count;
+    if (is_carried) cotangent = widened(cotangent);
+    in_step.push_back(is_carried ? cotangent.type() : row_type(cotangent));
+  }
+  const ProgramPtr step_vjp = vjp_program(loop.body, in, out, in_step, /*widens=*/true);
 
   const Tensors constants = part(step.operands, 0, loop.constants);
-  const Tensors zeros = marked_and_filled(Tensors(loop.constants), constants, part(in, 0, loop.constants));
-  const std::size_t carried_count = count_marks(carried);
+  const std::size_t sum_count = count_marks(part(in, 0, loop.constants));
+  const Tensors zeros = each(part(step_vjp->result_types(), 0, sum_count), zeros_of);
   // (constants, carries, rows, cotangents of carries, cotangents of outputs) in the order that the new scan wants.
   const auto in_order = [&](const auto& list, const auto& sums) {
     return join(part(list, 0, loop.constants), sums, part(list, in.size(), carried_count),
@@ -188,8 +209,8 @@ Tensors pull_back_scan(const Step& step, const Tensors& cotangents, const Mask& 
       ir::scan(step.operation.integer(Attr::count), loop.constants, sums.size() + carried_count,
                step.operation.integer(Attr::reverse) == 0, body.finish(in_order(parameters, sums), results));
 
-  const Tensors arguments = join(constants, rest(step.results, out.size()), rest(step.operands, loop.first_sequence()),
-                                 marked_and_filled(cotangents, step.results, out));
+  const Tensors arguments =
+      join(constants, rest(step.results, out.size()), rest(step.operands, loop.first_sequence()), given);
   return at_marks(emit_all(backward, in_order(arguments, zeros)), in);
 }
 
@@ -211,7 +232,7 @@ Tensors push_forward_control(const Step& step, const Tensors& tangents) {
     case Op::cond: return push_forward_cond(step, tangents);
     case Op::while_loop:
     case Op::scan: return push_forward_loop(step, tangents);
-    default: fail(step.operation.op, " has no derivative");
+    default: refuse_derivative(step.operation);
   }
 }
 
@@ -223,7 +244,7 @@ Tensors pull_back_control(const Step& step, const Tensors& cotangents, const Mas
     case Op::while_loop:
       fail("grad: reverse mode cannot go through while_loop, which has no bound on the steps that it would have to ",
            "keep. Use scan with a largest number of steps, or forward mode: jvp or jacfwd");
-    default: fail(step.operation.op, " has no derivative");
+    default: refuse_derivative(step.operation);
   }
 }
 

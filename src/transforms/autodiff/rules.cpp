@@ -14,7 +14,7 @@ enum class Kind : std::uint8_t { elementwise, linear, bilinear, combining, contr
 
 Kind kind_of(const ir::Operation& operation) {
   const Family family = ir::family(operation.op);
-  if (family == Family::control) return Kind::control;
+  if (family >= Family::control) return Kind::control;
   if (family == Family::product) return Kind::bilinear;
   if (ir::is_elementwise(operation.op) && family != Family::cast) return Kind::elementwise;
   if (!operation.has(ir::Attr::combine)) return Kind::linear;
@@ -69,6 +69,15 @@ Tensors push_forward(const Step& step, const Tensors& tangents) {
 Tensors pull_back(const Step& step, const Tensors& cotangents, const Mask& wanted) {
   const Kind kind = kind_of(step.operation);
   if (kind == Kind::control) return pull_back_control(step, cotangents, wanted);
+  const bool is_wide = cotangents[0].dtype() != step.results[0].dtype();
+  if (is_wide && kind == Kind::elementwise) {
+    return pull_back({step.operation, each(step.operands, widened), each(step.results, widened)}, cotangents, wanted);
+  }
+  // A view or a conversion only moves the cotangent, so it takes any dtype.
+  const Family family = ir::family(step.operation.op);
+  if (is_wide && family != Family::view && family != Family::cast) {
+    return pull_back(step, narrowed(cotangents, types_of(step.results)), wanted);
+  }
   if (kind == Kind::combining) return transpose_forward_rule(step, cotangents, wanted);
   Tensors results(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -94,6 +103,23 @@ Mask nonzero(const Tensors& tangents) {
 
 void accumulate(Tensor& total, const Tensor& term) {
   if (term.defined()) total = total.defined() ? emit(Op::add, {total, term}) : term;
+}
+
+void accumulate_cotangent(Tensor& total, const Tensor& term) {
+  if (term.defined()) total = total.defined() ? emit(Op::add, Tensors{widened(total), widened(term)}) : term;
+}
+
+Tensor converted(const Tensor& t, DType dtype) {
+  return t.defined() && t.dtype() != dtype ? emit(ir::convert(dtype), {t}) : t;
+}
+
+Tensor widened(const Tensor& t) {
+  return t.defined() && is_floating(t.dtype()) ? converted(t, accumulator_of(t.dtype())) : t;
+}
+
+Tensors narrowed(Tensors cotangents, const std::vector<Type>& types) {
+  for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = converted(cotangents[i], types[i].dtype);
+  return cotangents;
 }
 
 Tensor sum_to(const Tensor& t, const Shape& shape) {

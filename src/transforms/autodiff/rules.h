@@ -4,7 +4,8 @@
 #include "tensor/emit.h"
 
 // The derivative of each primitive, written once for both directions. In a list of tangents or cotangents, a tensor
-// with no value stands for zero, and costs nothing.
+// with no value stands for zero, and costs nothing. The cotangent of a 16-bit float may be `f32`: it becomes so where
+// it is a sum, since 16 bits stop counting at 256 or 2,048, and stays so through elementwise ops and regions.
 namespace plait::detail {
 
 /// An op that has been applied.
@@ -40,6 +41,14 @@ Tensor zeros_of(const Type& type);
 Tensors filled(Tensors tangents, const std::vector<Type>& types);
 Mask nonzero(const Tensors& tangents);
 void accumulate(Tensor& total, const Tensor& term);
+/// The same in `f32` for 16-bit floats.
+void accumulate_cotangent(Tensor& total, const Tensor& term);
+/// `t` as `dtype`, unless it has no value.
+Tensor converted(const Tensor& t, DType dtype);
+/// `t` in the dtype in which it adds up.
+Tensor widened(const Tensor& t);
+/// The cotangents in the dtypes of their values.
+Tensors narrowed(Tensors cotangents, const std::vector<Type>& types);
 /// The transpose of broadcasting from `shape`.
 Tensor sum_to(const Tensor& t, const Shape& shape);
 

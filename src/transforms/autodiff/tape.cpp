@@ -15,26 +15,27 @@ std::optional<runtime::Place> place_of_derivative(const ir::LabelPtr& op, Sweep 
 
 }  // namespace
 
-void Record::deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives) {
+void Record::deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives, Sweep sweep) {
+  const auto add = sweep == Sweep::forward ? accumulate : accumulate_cotangent;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i] != inactive) accumulate(table[values[i]], derivatives[i]);
+    if (values[i] != inactive) add(table[values[i]], derivatives[i]);
   }
 }
 
 Tensors Record::forward(const Tensors& tangents) const {
   Tensors table(value_count_);
-  deposit(table, inputs_, tangents);
+  deposit(table, inputs_, tangents, Sweep::forward);
   for (const Entry& entry : entries_) {
     const Tensors given = ir::look_up(table, entry.operands);
     const auto place = place_of_derivative(entry.label, Sweep::forward);
-    if (count_marks(nonzero(given)) > 0) deposit(table, entry.results, push_forward(entry.step, given));
+    if (count_marks(nonzero(given)) > 0) deposit(table, entry.results, push_forward(entry.step, given), Sweep::forward);
   }
   return ir::look_up(table, outputs_);
 }
 
-Tensors Record::backward(const Tensors& cotangents) const {
+Tensors Record::wide_backward(const Tensors& cotangents) const {
   Tensors table(value_count_);
-  deposit(table, outputs_, cotangents);
+  deposit(table, outputs_, cotangents, Sweep::backward);
   for (std::size_t i = entries_.size(); i-- > 0;) {
     const Entry& entry = entries_[i];
     // Nothing earlier can use a result, so its cotangent is complete now, and is freed after this step.
@@ -42,7 +43,7 @@ Tensors Record::backward(const Tensors& cotangents) const {
     if (count_marks(nonzero(given)) == 0) continue;
     const Mask wanted = each(entry.operands, [](ir::Value operand) { return operand != inactive; });
     const auto place = place_of_derivative(entry.label, Sweep::backward);
-    deposit(table, entry.operands, pull_back(entry.step, given, wanted));
+    deposit(table, entry.operands, pull_back(entry.step, given, wanted), Sweep::backward);
   }
   return ir::look_up(table, inputs_);
 }
@@ -80,10 +81,10 @@ Tensors Tape::apply(const ir::Operation& operation, std::span<const Tensor> oper
   const bool goes_back = count_marks(active) > 0 && sweep_ == Sweep::backward;
 
   // Reverse mode computes a call's body again, and the compiler merges the two. It cannot merge a scan with the one
-  // that keeps its carries, so the tape must see that scan itself.
-  if (goes_back && is_staged() && ir::is_plain_call(operation) && ir::runs_any(operation, {ir::Op::scan})) {
-    return evaluate(*operation.regions[0], operands);
-  }
+  // that keeps its carries, so the tape must see that scan itself. A callback must not run again at all.
+  const bool hides_scan = goes_back && is_staged() && ir::runs_any(operation, {ir::Op::scan});
+  const bool hides_callback = count_marks(active) > 0 && ir::runs_any(operation, {ir::Op::callback});
+  if ((hides_scan || hides_callback) && ir::is_plain_call(operation)) return evaluate(*operation.regions[0], operands);
 
   const Resume outside(parent());
   Tensors primals = primals_of(*this, operands);

@@ -19,7 +19,9 @@ class Record {
   /// The tangents of the outputs, from those of the inputs.
   Tensors forward(const Tensors& tangents) const;
   /// The cotangents of the inputs, from those of the outputs. The record must have been made for this sweep.
-  Tensors backward(const Tensors& cotangents) const;
+  Tensors backward(const Tensors& cotangents) const { return narrowed(wide_backward(cotangents), input_types_); }
+  /// The same, where those of 16-bit floats may be `f32`.
+  Tensors wide_backward(const Tensors& cotangents) const;
 
   const std::vector<Type>& input_types() const { return input_types_; }
   const std::vector<Type>& output_types() const { return output_types_; }
@@ -38,7 +40,7 @@ class Record {
   };
 
   /// Adds each derivative to the table's entry for its value.
-  static void deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives);
+  static void deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives, Sweep sweep);
 
   std::vector<Entry> entries_;
   ir::Values inputs_, outputs_;

@@ -237,7 +237,6 @@ class LoopEmitter {
     std::vector<Value*> operands;
     for (const NodeId operand : node.operands)
       operands.push_back(is_vector(id) ? as_vector(values_[operand]) : values_[operand]);
-    if (node.kind == Kind::fma) return b_.CreateFMA(operands[0], operands[1], operands[2]);
     return emit_elementwise(b_, node.op, nest_[node.operands.back()].dtype, node.dtype, operands);
   }
 

@@ -164,8 +164,6 @@ NodeId Nest::apply(Op op, DType dtype, std::vector<NodeId> operands) {
   return intern({Kind::apply, dtype, 0, 0, std::move(operands), op});
 }
 
-NodeId Nest::fma(NodeId a, NodeId b, NodeId c) { return intern({Kind::fma, nodes_[a].dtype, 0, 0, {a, b, c}}); }
-
 NodeId Nest::fold(Op combine, LoopSet over, NodeId value) {
   return intern({Kind::fold, nodes_[value].dtype, static_cast<std::int64_t>(over), 0, {value}, combine});
 }

@@ -45,7 +45,6 @@ enum class Kind : std::uint8_t {
   in_range,  ///< Whether `affine`, or the integer operand if there is one, is from 0 to below `number`.
   load,      ///< Element `affine` of buffer `number`. Where the optional operand is false, memory is not touched.
   apply,     ///< The elementwise `op`.
-  fma,       ///< The first operand times the second, plus the third, rounded once.
   fold,      ///< The operand combined by `op` over the loops in the set `number`.
 };
 
@@ -116,7 +115,6 @@ class Nest {
   NodeId select(NodeId condition, NodeId a, NodeId b) {
     return apply(ir::Op::select, nodes_[a].dtype, {condition, a, b});
   }
-  NodeId fma(NodeId a, NodeId b, NodeId c);
   NodeId fold(ir::Op combine, LoopSet over, NodeId value);
 
   std::optional<NodeId> find(const Node& node) const;
