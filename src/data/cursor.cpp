@@ -3,37 +3,48 @@
 #include <deque>
 #include <exception>
 #include <mutex>
-#include <thread>
 
+#include "data/epoch_counter.h"
 #include "data/stage.h"
+#include "plait/base/background.h"
+#include "plait/tensor/host_call.h"
 
 namespace plait::detail {
 
-/// The elements that have been started and not yet handed out, in order. With no workers it stays empty, and each
-/// consumer computes the element that it takes.
-class Cursor::Queue {
+/// The elements that have been started and not yet handed out, in order. With no workers its capacity is 0, and
+/// each consumer computes the element that it takes.
+class Cursor::Queue : public std::enable_shared_from_this<Queue> {
  public:
-  Queue(StagePtr stage, Position start, int threads, std::size_t capacity)
-      : stage_(std::move(stage)), capacity_(capacity), next_(start) {
-    try {
-      for (int i = 0; i < threads; ++i) workers_.emplace_back([this] { work(); });
-    } catch (...) {
-      stop();
-      throw;
-    }
+  Queue(StagePtr stage, Position start, std::size_t capacity)
+      : stage_(std::move(stage)), capacity_(capacity), next_(start) {}
+
+  void start_worker() {
+    workers_.start([self = shared_from_this()] { self->work(); });
   }
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
-  ~Queue() { stop(); }
+
+  void stop() {
+    if (workers_.is_inherited()) return;
+    {
+      const std::scoped_lock lock(mutex_);
+      stopping_ = true;
+    }
+    room_.notify_all();
+    workers_.join();
+  }
 
   std::optional<Element> next() {
+    if (workers_.is_inherited()) {
+      fail("next: this iterator's threads stayed in the parent at fork; in the child, call iterate(pass.position())");
+    }
+    if (Inside::of(&workers_)) fail("next: a function of a dataset cannot take from the iterator that is running it");
     std::unique_lock lock(mutex_);
     const auto at_end = [&] { return next_.index == stage_->size(); };
-    ready_.wait(lock, [&] { return workers_.empty() || at_end() || (!slots_.empty() && slots_.front().ready()); });
+    ready_.wait(lock, [&] { return capacity_ == 0 || at_end() || (!slots_.empty() && slots_.front().ready()); });
     if (at_end()) return std::nullopt;
     const Position position{next_.epoch, next_.index++};
-    if (workers_.empty()) {
+    if (capacity_ == 0) {
       lock.unlock();
+      const Inside working(&workers_);
       return stage_->at(position);
     }
 
@@ -49,6 +60,7 @@ class Cursor::Queue {
   }
 
   Position position() {
+    if (workers_.is_inherited()) return next_;  // Nothing moves it here, and a worker may have kept the lock.
     const std::scoped_lock lock(mutex_);
     return next_;
   }
@@ -85,15 +97,6 @@ class Cursor::Queue {
     }
   }
 
-  void stop() {
-    {
-      const std::scoped_lock lock(mutex_);
-      stopping_ = true;
-    }
-    room_.notify_all();
-    for (std::thread& worker : workers_) worker.join();
-  }
-
   const StagePtr stage_;
   const std::size_t capacity_;
   std::mutex mutex_;
@@ -102,21 +105,35 @@ class Cursor::Queue {
   std::deque<Slot> slots_;
   bool filling_ = true;
   bool stopping_ = false;
-  std::vector<std::thread> workers_;
+  ThreadGroup workers_;
 };
 
-Cursor::Cursor(const Pipeline& pipeline, Position start) {
+Cursor::Cursor(const Pipeline& pipeline, std::optional<Position> start) {
+  refuse_while_tracing("iterate");
   const std::int64_t size = pipeline.stage_->size();
-  if (start.index < 0 || start.index > size) {
-    fail("iterate: the index must be from 0 to the dataset's size, ", size, ", but is ", start.index);
+  if (start && (start->index < 0 || start->index > size)) {
+    fail("iterate: the index must be from 0 to the dataset's size, ", size, ", but is ", start->index);
   }
+  if (start && pipeline.epochs_) pipeline.epochs_->continue_after(start->epoch);
+  if (!start) start = {.epoch = pipeline.epochs_ ? pipeline.epochs_->take() : 0};
+
   // Half of the queue must be enough to keep parallel workers busy.
   const std::int64_t least = pipeline.threads_ > 1 ? 2 * pipeline.threads_ : 0;
-  queue_ = std::make_shared<Queue>(pipeline.stage_, start, pipeline.threads_, std::max(pipeline.lookahead_, least));
+  const auto queue = std::make_shared<Queue>(pipeline.stage_, *start, std::max(pipeline.lookahead_, least));
+  // The workers own the queue too, so the iterators are counted apart, and the last of them stops it.
+  queue_ = {queue.get(), [queue](Queue* /*same*/) { queue->stop(); }};
+  for (int i = 0; i < pipeline.threads_; ++i) queue->start_worker();
 }
 
-std::optional<Element> Cursor::next() const { return queue_->next(); }
+std::optional<Element> Cursor::next() const {
+  refuse_while_tracing("Iterator::next");
+  // A copy, since a function of the dataset may drop this iterator meanwhile.
+  return std::shared_ptr(queue_)->next();
+}
 
-Position Cursor::position() const { return queue_->position(); }
+Position Cursor::position() const {
+  refuse_while_tracing("Iterator::position");
+  return queue_->position();
+}
 
 }  // namespace plait::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/epoch_counter.h"
 #include "data/rows.h"
 #include "data/stage.h"
 
@@ -121,18 +122,31 @@ Pipeline Pipeline::then(StagePtr stage) const {
   return next;
 }
 
+void Pipeline::count_epochs() {
+  if (!epochs_) epochs_ = std::make_shared<EpochCounter>();
+}
+
+void Pipeline::count_epochs_apart(std::uint64_t key) {
+  if (epochs_) epochs_ = epochs_->branch(key);
+}
+
 std::int64_t Pipeline::size() const { return endless_ ? data::endless : stage_->size(); }
 
-Pipeline Pipeline::map(Mapper function, int threads, std::uint64_t seed) const {
+Pipeline Pipeline::map(Mapper function, int threads, std::optional<std::uint64_t> seed) const {
   if (threads < 1 || threads > max_threads) fail("map: threads must be from 1 to ", max_threads, ", but is ", threads);
-  Pipeline next = then(std::make_shared<Map>(stage_, std::move(function), seed));
+  const std::uint64_t kind = function.target_type().hash_code();
+  Pipeline next = then(std::make_shared<Map>(stage_, std::move(function), seed.value_or(0)));
+  next.count_epochs_apart(kind);
+  if (seed) next.count_epochs();
   if (threads > 1) next.threads_ = std::max(threads_, threads);
   return next;
 }
 
 Pipeline Pipeline::shuffle(std::int64_t buffer_size, std::uint64_t seed) const {
   require_at_least(1, buffer_size, "shuffle: the buffer size");
-  return then(make_shuffle(stage_, std::min(buffer_size, stage_->size()), seed));
+  Pipeline next = then(make_shuffle(stage_, std::min(buffer_size, stage_->size()), seed));
+  next.count_epochs();
+  return next;
 }
 
 Pipeline Pipeline::batch(std::int64_t size, bool keep_remainder) const {
@@ -154,7 +168,9 @@ Pipeline Pipeline::repeat(std::int64_t count) const {
 
 Pipeline Pipeline::shard(std::int64_t count, std::int64_t index) const {
   if (index < 0 || index >= count) fail("shard: the index must be at least 0 and below ", count, ", but is ", index);
-  return then(std::make_shared<Stride>(stage_, divide_up(stage_->size() - index, count), index, count));
+  Pipeline next = then(std::make_shared<Stride>(stage_, divide_up(stage_->size() - index, count), index, count));
+  next.count_epochs_apart(mix(count, index));
+  return next;
 }
 
 Pipeline Pipeline::take(std::int64_t count) const {

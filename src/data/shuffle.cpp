@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "data/stage.h"
+#include "plait/base/background.h"
 
 namespace plait::detail {
 namespace {
@@ -27,23 +28,28 @@ class Shuffle final : public Selection {
     Position first;
     std::vector<std::int64_t> sources;
   };
+  struct Cache {
+    std::mutex mutex;
+    std::deque<Block> recent;
+  };
   static constexpr std::size_t blocks_kept = 4;
 
   void to_source(std::span<Position> positions) const override {
-    const std::scoped_lock lock(mutex_);
+    Cache& cache = cache_.get();
+    const std::scoped_lock lock(cache.mutex);
     for (auto& [epoch, index] : positions) {
       const std::int64_t offset = index % block_size_;
-      index = block_at({epoch, index - offset}).sources[offset];
+      index = block_at({epoch, index - offset}, cache.recent).sources[offset];
     }
   }
 
-  const Block& block_at(Position first) const {
-    for (const Block& block : recent_) {
+  const Block& block_at(Position first, std::deque<Block>& recent) const {
+    for (const Block& block : recent) {
       if (block.first == first) return block;
     }
-    if (recent_.size() == blocks_kept) recent_.pop_back();
-    recent_.push_front({first, sources_from(first)});
-    return recent_.front();
+    if (recent.size() == blocks_kept) recent.pop_back();
+    recent.push_front({first, sources_from(first)});
+    return recent.front();
   }
 
   std::vector<std::int64_t> buffer_before(std::uint64_t key, std::int64_t output) const {
@@ -78,8 +84,7 @@ class Shuffle final : public Selection {
 
   std::int64_t slots_, block_size_;
   std::uint64_t key_;
-  mutable std::mutex mutex_;
-  mutable std::deque<Block> recent_;
+  PerProcess<Cache> cache_;
 };
 
 }  // namespace

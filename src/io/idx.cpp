@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "io/file.h"
+#include "plait/tensor/host_call.h"
 
 namespace plait::io {
 namespace {
@@ -72,6 +73,7 @@ Type read_header(const Stream& stream) {
 }  // namespace
 
 Tensor read_idx(const std::string& path) {
+  detail::refuse_while_tracing("read_idx");
   return naming_file("read_idx", path, [&] {
     const std::uint64_t file_size = regular_file_size(path);
     const Stream stream(path);

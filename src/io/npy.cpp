@@ -8,6 +8,7 @@
 #include "io/file.h"
 #include "io/safetensors_header.h"
 #include "plait/ops/manipulation.h"
+#include "plait/tensor/host_call.h"
 
 // A file is the magic, two bytes of version, the header's length, a header such as
 // "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }", and the elements.
@@ -164,6 +165,7 @@ std::string header_for(const Type& type) {
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
+  detail::refuse_while_tracing("read_npy");
   return naming_file("read_npy", path, [&] {
     FileReader file(path);
     const Layout layout = read_layout(file);
@@ -183,6 +185,7 @@ Tensor read_npy(const std::string& path) {
 }
 
 void write_npy(const std::string& path, const Tensor& array) {
+  detail::refuse_while_tracing("write_npy");
   naming_file("write_npy", path, [&] {
     const std::string header = header_for(array.type());
     const std::shared_ptr<const void> elements = host_data(array);

@@ -8,6 +8,7 @@
 
 #include "io/file.h"
 #include "io/safetensors_header.h"
+#include "plait/tensor/host_call.h"
 
 // A file is the header's length in 8 bytes, the header, and the tensors' bytes with no gaps.
 namespace plait::io {
@@ -99,6 +100,7 @@ std::vector<Header::Entry> lay_out(const NamedTensors& tensors) {
 }  // namespace
 
 Safetensors read_safetensors(const std::string& path) {
+  detail::refuse_while_tracing("read_safetensors");
   return naming_file("read_safetensors", path, [&] {
     FileReader file(path);
     Header header = read_header(file);
@@ -113,6 +115,7 @@ Safetensors read_safetensors(const std::string& path) {
 }
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
+  detail::refuse_while_tracing("write_safetensors");
   naming_file("write_safetensors", path, [&] {
     if (metadata.contains(checksum_key)) fail("the metadata key ", checksum_key, " is reserved; use another");
     Header header{lay_out(tensors), metadata};

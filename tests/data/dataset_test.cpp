@@ -90,6 +90,40 @@ TEST(Dataset, AugmentIsNewInEachEpochAndRepeatable) {
   EXPECT_EQ(first, drain(numbers(4).augment(noise, 3, 2).batch(3).iterate()));
 }
 
+TEST(Dataset, EachPassWithoutAPositionIsTheNextEpoch) {
+  const auto noise = [](const Tensor&, const random::Generator& generator) { return random::bits(generator, {}, i32); };
+  for (const bool shuffles : {true, false}) {
+    const auto make = [&] { return shuffles ? numbers(30).shuffle(30, 1) : numbers(30).augment(noise, 1); };
+    const auto epoch = [&](int number) { return drain(make().iterate({.epoch = number})); };
+    const auto dataset = make();
+    EXPECT_EQ(drain(dataset.iterate()), epoch(0));
+    EXPECT_EQ(drain(dataset.iterate()), epoch(1));
+    for (int number = 2; number < 4; ++number) EXPECT_EQ(drain(dataset.batch(4).prefetch(2).iterate()), epoch(number));
+
+    const auto resumed = make();
+    resumed.iterate({.epoch = 3, .index = 7});
+    EXPECT_EQ(drain(resumed.iterate()), drain(dataset.iterate()));
+  }
+  const auto plain = numbers(3);
+  plain.iterate();
+  EXPECT_EQ(plain.iterate().position(), data::Position());
+}
+
+TEST(Dataset, ShardsAndViewsOfOneShuffleStayInStep) {
+  const auto shuffled = numbers(20).shuffle(20, 1);
+  Ints last;
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    Ints both = drain(shuffled.shard(2, 0).iterate());
+    for (const int value : drain(shuffled.shard(2, 1).iterate())) both.push_back(value);
+    EXPECT_NE(both, last);
+    last = both;
+    std::ranges::sort(both);
+    EXPECT_EQ(both, counting(20));
+    EXPECT_EQ(drain(shuffled.map([](Tensor x) { return x; }).iterate()),
+              drain(shuffled.map([](Tensor x) { return x + 0; }).iterate()));
+  }
+}
+
 TEST(Dataset, ResumesFromEveryPosition) {
   const auto dataset = numbers(20).shuffle(8, 1).repeat().shuffle(5, 2).batch(3).take(15).prefetch(4);
   const Ints whole = drain(dataset.iterate({.epoch = 2}));

@@ -1,9 +1,11 @@
 #include <atomic>
+#include <future>
 #include <latch>
 #include <thread>
 
 #include "data/numbers.h"
 #include "expectations.h"
+#include "forked.h"
 #include "plait/ops/elementwise.h"
 #include "together.h"
 
@@ -54,6 +56,45 @@ TEST(DatasetThreads, PrefetchIsBoundedAndEndsWithItsIterator) {
   }
   EXPECT_EQ(threads_ended, ended_before + 1);
   EXPECT_EQ(computed, 8);
+}
+
+TEST(DatasetThreads, AFunctionMayDropItsOwnIteratorButNotTakeFromIt) {
+  for (const int threads : {1, 2}) {
+    std::optional<data::Iterator<Tensor>> pass;
+    std::latch stored(1);
+    std::promise<void> ended;
+    std::future<void> end = ended.get_future();
+    // The dataset holds the promise, and breaks it when its threads let go.
+    auto drop = [&, life = std::make_shared<std::promise<void>>(std::move(ended))](const Tensor& x) {
+      stored.wait();
+      if (x.item<int>() > 0) return x;
+      EXPECT_REFUSED(pass->next(), "cannot take from the iterator");
+      pass.reset();
+      return x;
+    };
+    pass = numbers(50).map(std::move(drop), threads).iterate();
+    stored.count_down();
+    if (threads == 1) {
+      EXPECT_EQ(pass->next()->item<int>(), 0);
+    }
+    end.wait();
+  }
+}
+
+TEST(DatasetForking, AChildGoesOnFromThePositionOfItsParentsIterator) {
+  const auto dataset = numbers(30).shuffle(8, 1).batch(3);
+  const Ints whole = drain(dataset.iterate({}));
+  const Ints rest(whole.begin() + 3, whole.end());
+  std::optional pass = dataset.prefetch(2).iterate({});
+  const auto plain = dataset.iterate({.index = 1});
+  pass->next();
+  in_forked_child([&] {
+    EXPECT_REFUSED(pass->next(), "fork", "iterate(pass.position())");
+    EXPECT_EQ(drain(dataset.prefetch(2).iterate(pass->position())), rest);
+    EXPECT_EQ(drain(plain), rest);
+    pass.reset();
+  });
+  EXPECT_EQ(drain(*pass), rest);
 }
 
 TEST(DatasetThreads, SixteenThreadsGetEachDistributedBatchOnce) {

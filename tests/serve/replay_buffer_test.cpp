@@ -49,6 +49,8 @@ TEST(ReplayBuffer, SamplesUniformlyAndBySeed) {
   const auto batches = buffer.batches(32, 0);
   EXPECT_EQ(batches.size(), data::endless);
   EXPECT_FALSE(is_same(batches.iterate().next()->id, batches.iterate({.index = 1}).next()->id));
+  EXPECT_FALSE(is_same(batches.iterate().next()->id, batches.iterate().next()->id));
+  EXPECT_TRUE(is_same(batches.iterate({}).next()->id, buffer.batches(32, 0).iterate().next()->id));
 }
 
 TEST(ReplayBuffer, MistakesAreExplained) {

@@ -47,7 +47,7 @@ class Iterator {
 /// What `batch` does with the examples that are left over at the end.
 enum class Remainder : bool { drop, keep };
 
-/// A recipe for a sequence of trees of type `T`. It is an immutable value, and each stage returns a new one.
+/// A recipe for a sequence of trees of type `T`. The recipe never changes, and each stage returns a new one.
 /// An element depends only on its `Position`: never on timing, on threads or on what was read before.
 template <class T>
 class Dataset {
@@ -58,7 +58,7 @@ class Dataset {
   /// different elements of the final dataset. `function` must be safe to call from several threads at once.
   template <class F>
   auto map(F function, int threads = 1) const {
-    return mapped([function](T element, std::uint64_t /*key*/) { return function(std::move(element)); }, threads, 0);
+    return mapped([function](T element, std::uint64_t /*key*/) { return function(std::move(element)); }, threads, {});
   }
 
   /// A `map` with `function(element, generator)`. The generator depends only on `seed` and the element's position,
@@ -109,12 +109,14 @@ class Dataset {
   /// The number of elements in an epoch, or `endless`.
   std::int64_t size() const { return pipeline_.size(); }
 
+  /// A pass over the epoch after that of the latest pass, from 0, so each is shuffled and augmented anew.
+  Iterator<T> iterate() const { return Iterator<T>(detail::Cursor(pipeline_, std::nullopt)); }
   /// A pass from `start` to the end of its epoch: `iterate({.epoch = 3})`, or `iterate(saved_position)`.
-  Iterator<T> iterate(Position start = {}) const { return Iterator<T>(detail::Cursor(pipeline_, start)); }
+  Iterator<T> iterate(Position start) const { return Iterator<T>(detail::Cursor(pipeline_, start)); }
 
  private:
   template <class F>
-  auto mapped(F function, int threads, std::uint64_t seed) const {
+  auto mapped(F function, int threads, std::optional<std::uint64_t> seed) const {
     const auto erased = [function](const detail::Element& element, std::uint64_t key) {
       return detail::Element::of(function(element.as<T>(), key));
     };

@@ -47,6 +47,7 @@ struct Element {
   }
 };
 
+class EpochCounter;
 class Stage;
 
 /// A chain of stages, with how to run them.
@@ -57,7 +58,8 @@ class Pipeline {
 
   explicit Pipeline(Element rows);
 
-  Pipeline map(Mapper function, int threads, std::uint64_t seed) const;
+  /// With a `seed`, the function is a random one.
+  Pipeline map(Mapper function, int threads, std::optional<std::uint64_t> seed) const;
   Pipeline shuffle(std::int64_t buffer_size, std::uint64_t seed) const;
   Pipeline batch(std::int64_t size, bool keep_remainder) const;
   Pipeline repeat(std::int64_t count) const;
@@ -73,8 +75,12 @@ class Pipeline {
   friend class Cursor;
 
   Pipeline then(std::shared_ptr<const Stage> stage) const;
+  void count_epochs();
+  void count_epochs_apart(std::uint64_t key);
 
   std::shared_ptr<const Stage> stage_;
+  /// Null while all epochs are alike.
+  std::shared_ptr<EpochCounter> epochs_;
   bool endless_ = false;
   std::int64_t batch_size_ = 0;
   /// How many background threads compute how many elements ahead of the consumer.
@@ -85,7 +91,8 @@ class Pipeline {
 /// Hands out the elements of a pipeline in order, to any number of threads.
 class Cursor {
  public:
-  Cursor(const Pipeline& pipeline, data::Position start);
+  /// With no `start`, it begins the pipeline's next epoch.
+  Cursor(const Pipeline& pipeline, std::optional<data::Position> start);
 
   std::optional<Element> next() const;
   data::Position position() const;
