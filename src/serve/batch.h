@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,15 @@ class BatchOutput {
  private:
   Element output_;
   std::vector<std::shared_ptr<const void>> columns_;
+};
+
+/// How a batch ended, shared by its requests.
+struct Outcome {
+  std::optional<BatchOutput> output;
+  std::int64_t version = 0;
+  std::exception_ptr error;
+  /// Whether it was recorded, and so did not compile what the next batch of its size needs.
+  bool compiled_apart = false;
 };
 
 }  // namespace plait::detail

@@ -5,8 +5,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "plait/io/state.h"
@@ -31,12 +33,16 @@ struct Weights {
   /// What selects a trace: the model's structure, types and plain fields.
   std::vector<std::uint64_t> key;
   std::int64_t version = 0;
+  /// The ids of the variables that it was taken from, with their paths, and of those in `models`.
+  std::map<std::uint64_t, std::string> originals;
+  std::set<std::uint64_t> copies;
 };
 
 /// Gives a copy of a model variables of its own, on one device. Those that were tied stay tied.
 class Detacher {
  public:
-  Detacher(const NamedTensors& state, Device device) : state_(state), device_(device) {}
+  Detacher(const NamedTensors& state, Device device, Weights& weights)
+      : state_(state), device_(device), weights_(weights) {}
 
   void detach(const std::string& path, Variable& variable);
   Tensor place(const Tensor& x) const;
@@ -44,6 +50,7 @@ class Detacher {
  private:
   const NamedTensors& state_;
   Device device_;
+  Weights& weights_;
   std::map<std::uint64_t, Variable> copies_;
 };
 
@@ -55,7 +62,7 @@ Weights snapshot(const Model& model, std::span<const Device> devices) {
   Weights weights{{}, {arguments.key.begin(), arguments.key.end()}};
   const NamedTensors state = io::state_of(model);
   for (const Device device : devices) {
-    Detacher detacher(state, device);
+    Detacher detacher(state, device, weights);
     auto copy = std::make_shared<Model>(map_tensors(model, [&](const Tensor& x) { return detacher.place(x); }));
     for_each_named_leaf<Variable>(*copy, [&](const std::string& path, Variable& v) { detacher.detach(path, v); });
     weights.models.push_back(std::move(copy));
@@ -63,30 +70,45 @@ Weights snapshot(const Model& model, std::span<const Device> devices) {
   return weights;
 }
 
+/// An evaluator's function.
+struct ServedFunction {
+  std::function<Element(const void* model, std::span<const Tensor> batch)> compute;
+  /// Whether calling it does nothing but run a program, so that tracing it has no effect that a user could see.
+  bool is_compiled = false;
+};
+
+/// A `Function`, an imported model or a saved function.
+template <class F>
+concept Compiled = requires(const F& function, const std::vector<Tensor>& x) { function.optimized_program(x); };
+
+class Dispatcher;
+
 /// The queue, the threads and the cache behind `serve::Evaluator`, which documents the methods.
 class Batcher {
  public:
-  using Compute = std::function<Element(const void* model, std::span<const Tensor> batch)>;
   using Callback = std::function<void(const Answer&)>;
 
-  Batcher(Compute compute, const Rows& example, Weights weights, const serve::Options& options);
+  Batcher(ServedFunction function, const Rows& example, Weights weights, const serve::Options& options);
   Batcher(Batcher&&) noexcept;
-  Batcher& operator=(Batcher&&) noexcept;
+  Batcher& operator=(Batcher&& other) noexcept;
   ~Batcher();
 
   Answer evaluate(const Rows& input, const serve::RequestOptions& options) const;
-  void submit(const Rows& input, const serve::RequestOptions& options, Callback callback) const;
-  std::int64_t publish(Weights weights) const;
+  void submit(const Rows& input, const serve::RequestOptions& options, Callback callback, bool runs_user_code) const;
+  /// `take` gives the weights for these devices.
+  std::int64_t publish(FunctionRef<Weights(std::span<const Device>)> take) const;
   std::int64_t version() const;
-  std::span<const Device> devices() const;
-  void warm_up(std::span<const Tensor> example) const;
+  void warm_up() const;
   serve::Statistics statistics() const;
   void reset_statistics() const;
   void shut_down() const;
 
  private:
-  class Core;
-  std::unique_ptr<Core> core_;
+  /// Each call holds what this gives, so the evaluator may be destroyed while the call is in progress.
+  std::shared_ptr<Dispatcher> enter(std::string_view call) const;
+  void close() const;
+
+  std::shared_ptr<Dispatcher> dispatcher_;
 };
 
 }  // namespace plait::detail

@@ -28,18 +28,19 @@ template <class Input, class Output, class Model = std::monostate>
 class Evaluator {
  public:
   /// Serves `function(model, batch)`, with the model as it is now for version 0. `example` is a valid input with at
-  /// least one row, and every request must be like it.
+  /// least one row, and every request must be like it. A function that captures the model, or mixes rows, is refused:
+  /// here if it is compiled, and otherwise by the first batch that shows it and by all later ones.
   template <class F>
   Evaluator(F function, const Model& model, const Input& example, const Options& options = {})
-      : example_(tensors_of(example)),
-        batcher_(erased(std::move(function), example), detail::Rows(example), detail::snapshot(model, options.devices),
-                 options) {}
+      : batcher_({erased(std::move(function), example), detail::Compiled<F>}, detail::Rows(example),
+                 detail::snapshot(model, options.devices), options) {}
 
   /// Serves `function(batch)`, which has no weights to publish.
   template <class F>
   Evaluator(F function, const Input& example, const Options& options = {})
     requires std::same_as<Model, std::monostate>
-      : Evaluator([function](std::monostate, const Input& batch) { return function(batch); }, {}, example, options) {}
+      : batcher_({erased([function](Model, const Input& x) { return function(x); }, example), detail::Compiled<F>},
+                 detail::Rows(example), detail::snapshot(Model(), options.devices), options) {}
 
   /// Waits for the result. This is the fastest way to ask: the calling thread may run the batch itself.
   Result<Output> operator()(const Input& input, const RequestOptions& options = {}) const {
@@ -50,33 +51,35 @@ class Evaluator {
   std::future<Result<Output>> submit(const Input& input, const RequestOptions& options = {}) const {
     const auto promise = std::make_shared<std::promise<Result<Output>>>();
     auto future = promise->get_future();
-    batcher_.submit(detail::Rows(input), options, [promise](const detail::Answer& answer) { keep(*promise, answer); });
+    const auto fulfil = [promise](const detail::Answer& answer) { keep(*promise, answer); };
+    batcher_.submit(detail::Rows(input), options, fulfil, /*runs_user_code=*/false);
     return future;
   }
 
   /// Calls `callback` exactly once with a future that is ready: on one of the evaluator's threads, or at once if the
-  /// request is refused or cached. It may submit more, but must not wait for this evaluator or destroy it.
+  /// request is refused or cached. It may submit more, and may destroy the evaluator.
   template <std::invocable<std::future<Result<Output>>> Callback>
   void submit(const Input& input, Callback callback, const RequestOptions& options = {}) const {
-    const auto shared = std::make_shared<Callback>(std::move(callback));  // It need not be copyable.
-    batcher_.submit(detail::Rows(input), options, [shared](const detail::Answer& answer) {
+    // It need not be copyable.
+    auto call = [shared = std::make_shared<Callback>(std::move(callback))](const detail::Answer& answer) {
       std::promise<Result<Output>> promise;
       keep(promise, answer);
       (*shared)(promise.get_future());
-    });
+    };
+    batcher_.submit(detail::Rows(input), options, std::move(call), /*runs_user_code=*/true);
   }
 
   /// Makes the model, as it is at one moment, the weights of every batch that starts from now on, and returns their
   /// version. Nothing is compiled and no request waits. The model must have the first one's structure and types.
   std::int64_t publish(const Model& model) const {
-    return batcher_.publish(detail::snapshot(model, batcher_.devices()));
+    return batcher_.publish([&](std::span<const Device> devices) { return detail::snapshot(model, devices); });
   }
 
   /// The version that was published last.
   std::int64_t version() const { return batcher_.version(); }
 
   /// Runs each size of batch on each device, so that no request has to wait for the compiler.
-  void warm_up() const { batcher_.warm_up(example_); }
+  void warm_up() const { batcher_.warm_up(); }
 
   /// Counts, latencies and idle times since the evaluator was made, or since `reset_statistics`.
   Statistics statistics() const { return batcher_.statistics(); }
@@ -87,7 +90,7 @@ class Evaluator {
 
  private:
   template <class F>
-  static detail::Batcher::Compute erased(F function, const Input& example) {
+  static decltype(detail::ServedFunction::compute) erased(F function, const Input& example) {
     detail::require_only_tensors<Output>();
     return [function, example](const void* model, std::span<const Tensor> batch) {
       const Output output = function(*static_cast<const Model*>(model), with_tensors(example, batch));
@@ -106,7 +109,6 @@ class Evaluator {
     promise.set_value(result_of(answer));
   }
 
-  std::vector<Tensor> example_;
   detail::Batcher batcher_;
 };
 

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "serve/batch.h"
+#include "serve/function_check.h"
+
+namespace plait::detail {
+
+/// Runs an evaluator's function on batches, with the weights that were published last. Any thread may use it.
+class Runner {
+ public:
+  /// Throws if the options or the example are wrong, or if a compiled function fails its `FunctionCheck`.
+  Runner(ServedFunction function, const Rows& example, Weights weights, const serve::Options& given);
+
+  /// With `batch_sizes` rising to `max_batch`.
+  const serve::Options options;
+  const Layout layout;
+
+  /// The rows of `parts`, padded to `size`, on one of `options.devices`. What the function throws is in the outcome.
+  Outcome run(std::span<const HostRows* const> parts, std::int64_t size, std::size_t device);
+  void warm_up();
+
+  std::int64_t publish(Weights weights);
+  std::int64_t version() const { return version_; }
+
+ private:
+  std::shared_ptr<const Weights> latest() const;
+  Tensors example_batch(std::int64_t size, std::size_t device) const;
+  void check_by_tracing();
+  Element call(const Weights& weights, const Tensors& batch, std::size_t device, bool& recorded_a_program);
+
+  const ServedFunction function_;
+  /// The example's first row.
+  HostRows row_{1};
+  FunctionCheck check_;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Weights> weights_;
+  std::atomic<std::int64_t> version_ = 0;
+};
+
+}  // namespace plait::detail
