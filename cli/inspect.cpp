@@ -24,15 +24,17 @@ void print_ports(std::string_view title, const std::vector<Model::Port>& ports) 
 void print_summary(const Model& model) {
   print_ports("inputs", model.inputs);
   print_ports("outputs", model.outputs);
-  std::int64_t elements = 0;
+  std::int64_t elements = 0, trainable = 0;
   std::size_t bytes = 0;
   std::vector<Model::Port> weights;
   for (const auto& [name, variable] : model.variables) {
     elements += variable.type().size();
+    if (variable.trainable()) trainable += variable.type().size();
     bytes += variable.type().bytes();
     weights.push_back({name, text(variable.type(), variable.trainable() ? "" : " (not trainable)")});
   }
   print_ports(text("parameters: ", elements, " (", bytes, " bytes)"), weights);
+  std::cout << "trainable parameters: " << trainable << '\n';
   std::cout << "unsupported ops" << (model.unsupported_ops.empty() ? ": none\n" : "\n");
   for (const std::string& op : model.unsupported_ops) std::cout << "  " << one_line(op) << '\n';
 }

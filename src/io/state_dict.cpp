@@ -5,6 +5,7 @@
 
 #include "io/fit.h"
 #include "io/safetensors_header.h"
+#include "plait/io/imported.h"
 #include "plait/ops/ops.h"
 
 namespace plait::detail {
@@ -26,6 +27,9 @@ struct Split {
 std::string below(const std::string& parent, const std::string& name) {
   return parent.empty() || name.empty() ? parent + name : parent + "." + name;
 }
+
+/// Plait's [space..., inputs, outputs] is [outputs, inputs, space...] in PyTorch and ONNX.
+Dims torch_axes(int rank) { return Dims{rank - 1, rank - 2} + Dims::range(0, rank - 2); }
 
 /// One weight, as both sides store it.
 struct Weight {
@@ -71,6 +75,7 @@ class Translation {
     for (const auto& [path, leaf] : leaves) {
       if (const auto* variable = std::get_if<Variable>(&leaf)) {
         add(path, first_paths.try_emplace(variable->id(), path).first->second, variable->type());
+        if (is_transposed_import(*variable)) weights.back().axes = torch_axes(variable->type().rank());
       } else if (const auto* slot = std::get_if<Slot*>(&leaf)) {
         add(path, path, (*slot)->type());
       }
@@ -146,7 +151,7 @@ class Translation {
     const bool is_convolution = is(layer, TorchLayer::convolution) || is(layer, TorchLayer::transposed_convolution);
     if (field == "weight" && type.rank() >= 2 && (is_dense || is_convolution)) {
       add_product(layer, type.shape);
-      weight.axes = Dims{type.rank() - 1, type.rank() - 2} + Dims::range(0, type.rank() - 2);
+      weight.axes = torch_axes(type.rank());
       if (const auto image = options_.flattened.find(layer); image != options_.flattened.end()) {
         weight.channels = image->second;
         if (weight.channels < 1 || type.shape[0] % weight.channels != 0) {

@@ -40,6 +40,8 @@ struct Node {
 };
 
 struct Graph {
+  /// The program that wrote the file, for the main graph.
+  std::string producer;
   std::vector<Port> inputs, outputs;
   NamedTensors initializers;
   /// Each comes after those whose outputs it uses.

@@ -3,7 +3,9 @@
 #include "onnx/files.h"
 #include "onnx/host_values.h"
 #include "onnx/interpreter.h"
+#include "onnx/weights.h"
 #include "plait/onnx/onnx.h"
+#include "plait/tensor/host_call.h"
 #include "plait/transforms/eagerly.h"
 #include "plait/transforms/jit.h"
 
@@ -20,33 +22,14 @@ struct StaticArgument {
   PLAIT_FIELDS(type, bytes);
 };
 using StaticArguments = std::vector<StaticArgument>;
-using Weights = std::map<std::string, Variable>;
+using Variables = std::map<std::string, Variable>;
 
-/// What the nodes of a model say about its weights and about Plait.
-struct Survey {
-  /// The layout in which a weight's first user reads it, where that is not the file's.
-  std::map<std::string, Dims> layouts;
-  std::set<std::string> statistics, unsupported;
-
-  void visit(const Graph& graph, const NamedTensors& weights) {
-    for (const Node& node : graph.nodes) {
-      if (const std::string reason = why_unsupported(node); !reason.empty()) unsupported.insert(reason);
-      if (node.op == "BatchNormalization" && node.inputs.size() == 5)
-        statistics.insert({node.inputs[3], node.inputs[4]});
-      if (node.inputs.size() > 1 && weights.contains(node.inputs[1])) note_layout(node, weights.at(node.inputs[1]));
-      for_each_subgraph(node, [&](const Graph& subgraph) { visit(subgraph, weights); });
-    }
+void list_unsupported(const Graph& graph, std::set<std::string>& reasons) {
+  for (const Node& node : graph.nodes) {
+    if (const std::string reason = why_unsupported(node); !reason.empty()) reasons.insert(reason);
+    for_each_subgraph(node, [&](const Graph& subgraph) { list_unsupported(subgraph, reasons); });
   }
-
-  void note_layout(const Node& node, const Tensor& weight) {
-    if ((node.op == "Conv" || node.op == "ConvTranspose") && weight.rank() > 2) {
-      layouts.emplace(node.inputs[1], filter_layout(weight.rank()));
-    } else if (node.op == "Gemm" && weight.rank() == 2 && node.attributes.contains("transB") &&
-               std::get<std::int64_t>(node.attributes.at("transB")) != 0) {
-      layouts.emplace(node.inputs[1], Dims{1, 0});
-    }
-  }
-};
+}
 
 bool fits(const Port& port, const Type& type) {
   if (port.dtype.value_or(type.dtype) != type.dtype) return false;
@@ -72,25 +55,15 @@ std::string describe(const std::vector<Port>& ports) {
 }  // namespace
 
 struct Model::Shared {
-  explicit Shared(std::string file) : path(std::move(file)), graph(read_graph(path)), on_host(find_host_values(graph)) {
+  Shared(std::string file, const ImportOptions& options)
+      : path(std::move(file)),
+        graph(read_graph(path)),
+        on_host(find_host_values(graph)),
+        own(take_weights(graph, on_host, options)) {
     for (Port& input : graph.inputs) input.is_static = on_host.contains(input.name);
-    Survey survey;
-    survey.visit(graph, graph.initializers);
-    unsupported.assign(survey.unsupported.begin(), survey.unsupported.end());
-    layouts = std::move(survey.layouts);
-
-    // Scalars and integers stay constants, as do floats that decide shapes.
-    for (auto each = graph.initializers.begin(); each != graph.initializers.end();) {
-      const auto& [name, initial] = *each;
-      if (!is_floating(initial.dtype()) || initial.rank() == 0 || initial.size() == 0 || on_host.contains(name)) {
-        ++each;
-        continue;
-      }
-      const Dims& layout = layouts.emplace(name, Dims::range(0, initial.rank())).first->second;
-      variables[name] =
-          Variable(Value(initial).in_layout(layout), survey.statistics.contains(name) ? Trainable::no : Trainable::yes);
-      each = graph.initializers.erase(each);
-    }
+    std::set<std::string> reasons;
+    list_unsupported(graph, reasons);
+    unsupported.assign(reasons.begin(), reasons.end());
   }
 
   /// Calls `use` with the arguments of `function`, where each static input is undefined among the tensors.
@@ -123,16 +96,16 @@ struct Model::Shared {
     return {x.type(), {static_cast<const char*>(host_data(x).get()), x.type().bytes()}};
   }
 
-  Tensors trace(const Weights& weights, const Tensors& traced, const StaticArguments& statics) const try {
-    if (weights.size() != variables.size())
-      fail("the model has ", variables.size(), " weights, but got ", weights.size());
+  Tensors trace(const Variables& weights, const Tensors& traced, const StaticArguments& statics) const try {
+    if (weights.size() != own.variables.size())
+      fail("the model has ", own.variables.size(), " weights, but got ", weights.size());
     Tracing tracing;
     Scope scope(tracing);
-    for (const auto& [name, own] : variables) {
+    for (const auto& [name, variable] : own.variables) {
       const auto given = weights.find(name);
-      if (given == weights.end() || given->second.type() != own.type())
-        fail("the weights must have \"", name, "\", a ", own.type());
-      scope.define(name, Value(given->second.value(), layouts.at(name)));
+      if (given == weights.end() || given->second.type() != variable.type())
+        fail("the weights must have \"", name, "\", a ", variable.type());
+      scope.define(name, Value(given->second.value(), own.layouts.at(name)));
     }
     Values arguments;
     auto next = statics.begin();
@@ -153,9 +126,9 @@ struct Model::Shared {
   struct Body {
     const Shared* model;
     Tensors operator()(const Tensors& traced, const StaticArguments& statics) const {
-      return model->trace(model->variables, traced, statics);
+      return model->trace(model->own.variables, traced, statics);
     }
-    Tensors operator()(const Weights& weights, const Tensors& traced, const StaticArguments& statics) const {
+    Tensors operator()(const Variables& weights, const Tensors& traced, const StaticArguments& statics) const {
       return model->trace(weights, traced, statics);
     }
   };
@@ -163,8 +136,7 @@ struct Model::Shared {
   std::string path;
   Graph graph;
   HostValues on_host;
-  Weights variables;
-  std::map<std::string, Dims> layouts;
+  Weights own;
   Names unsupported;
   Function<Body> function = jit("onnx", Body{this});
 };
@@ -177,8 +149,9 @@ std::string to_string(const Port& port) {
                       port.shape ? joined(*port.shape, axis) : "...", "]");
 }
 
-Model::Model(const std::string& path) try {
-  eagerly([&] { shared_ = std::make_shared<const Shared>(path); });
+Model::Model(const std::string& path, const ImportOptions& options) try {
+  detail::refuse_while_tracing("Model");
+  eagerly([&] { shared_ = std::make_shared<const Shared>(path, options); });
 } catch (const std::exception& error) {
   fail("onnx: ", path, ": ", error.what());
 }
@@ -187,7 +160,7 @@ const std::vector<Port>& Model::inputs() const { return shared_->graph.inputs; }
 
 const std::vector<Port>& Model::outputs() const { return shared_->graph.outputs; }
 
-const std::map<std::string, Variable>& Model::variables() const { return shared_->variables; }
+const std::map<std::string, Variable>& Model::variables() const { return shared_->own.variables; }
 
 const Names& Model::unsupported_ops() const { return shared_->unsupported; }
 
@@ -195,7 +168,7 @@ Tensors Model::operator()(const Tensors& arguments) const {
   return shared_->with_arguments(arguments, shared_->function);
 }
 
-Tensors Model::operator()(const Weights& weights, const Tensors& arguments) const {
+Tensors Model::operator()(const Variables& weights, const Tensors& arguments) const {
   return shared_->with_arguments(arguments, [&](const auto&... all) { return shared_->function(weights, all...); });
 }
 

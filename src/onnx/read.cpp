@@ -8,6 +8,7 @@
 
 #include "onnx/files.h"
 #include "onnx/graph.h"
+#include "plait/tensor/host_call.h"
 
 // Its header defines every adapter, which takes longer to compile than the rest of this library.
 namespace onnx::version_conversion {
@@ -326,7 +327,9 @@ Graph read_graph(const std::string& path) {
   if (const int opset = GraphReader(model, path).opset(""); opset > 0 && opset < oldest_opset) {
     model = proto::version_conversion::ConvertVersion(model, oldest_opset);
   }
-  return GraphReader(model, path).read(model.graph());
+  Graph graph = GraphReader(model, path).read(model.graph());
+  graph.producer = model.producer_name();
+  return graph;
 }
 
 Graph expand_function(const Node& node, const std::vector<std::optional<Type>>& inputs) {
@@ -352,6 +355,7 @@ Graph expand_function(const Node& node, const std::vector<std::optional<Type>>& 
 }
 
 Tensor read_tensor(const std::string& path) try {
+  detail::refuse_while_tracing("read_tensor");
   ExternalData external(path);
   return tensor_of(parse<TensorProto>(path), external);
 } catch (const std::exception& error) {

@@ -106,6 +106,7 @@ class SavedFunction(InFolder):
         summary = self.plait("inspect version1.plait")
         for line in ("x: f32[1, 3] or f32[4, 3]", "total: f32[1] or f32[4]", "parameters: 8 (32 bytes)", "ops: none"):
             self.assertIn(line, summary)
+        self.assertIn("shift: f32[2] (not trainable)\n  weight: f32[3, 2]\ntrainable parameters: 6\n", summary)
         self.assertIn('name="acme.cube"', self.plait("inspect version1.plait --program"))
         self.assertNotIn("acme.cube", self.plait("inspect version1.plait --optimized"))
         self.assertIn("stablehlo.dot_general", self.plait("inspect version1.plait --stablehlo"))

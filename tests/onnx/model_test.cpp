@@ -129,6 +129,16 @@ TEST(OnnxModel, IsServedByAnEvaluator) {
   expect_each_row(full({8, 5}, 0.2));
 }
 
+TEST(OnnxModel, IsRefusedByAnEvaluatorIfItMixesRowsButNotForDynamicQuantization) {
+  const Model mixing = model_of("g (x) => (y) { y = Softmax <axis = 0> (x) }");
+  EXPECT_REFUSED(serve::Evaluator(mixing, mixing.variables(), std::vector{zeros({1, 2})}), "mixes rows");
+  const Model quantized = model_of(R"(g (x) => (y) <int8[2, 1] m = {3, -5}> {
+    a, scale, zero = DynamicQuantizeLinear(x) b = MatMulInteger(a, m, zero) c = Cast <to = 1> (b) y = Mul(c, scale)
+  })");
+  const serve::Evaluator evaluator(quantized, quantized.variables(), std::vector{zeros({1, 2})});
+  EXPECT_TRUE(is_close(evaluator({ones({1, 2})}).output[0], full({1, 1}, -2.0), 1e-3));
+}
+
 TEST(OnnxModel, WorksOutShapesWhileTracing) {
   const Model model = model_of(R"(g (float[n, m, 2] x) => (y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
     shape = Shape(x)

@@ -77,6 +77,16 @@ TorchLayers torch_layers(const Tree& tree) {
   return layers;
 }
 
+/// The tree that holds a model's weights: the model itself, unless it was read from a file.
+template <class Model>
+auto& weights_of(Model& model) {
+  if constexpr (!HasFields<std::remove_const_t<Model>> && requires { model.variables(); }) {
+    return model.variables();
+  } else {
+    return model;
+  }
+}
+
 NamedTensors read_state_dict(const StateLeaves<const Tensor>& leaves, const TorchLayers& layers,
                              const io::StateDictOptions& options);
 void write_state_dict(const StateLeaves<Tensor>& leaves, const TorchLayers& layers, const NamedTensors& entries,
@@ -86,17 +96,20 @@ void write_state_dict(const StateLeaves<Tensor>& leaves, const TorchLayers& laye
 
 namespace plait::io {
 
-/// The variables and tensors of `model`, as the `state_dict` of the same model in PyTorch.
+/// The variables and tensors of `model`, as the `state_dict` of the same model in PyTorch. Those of an
+/// imported model are laid out as its file has them.
 template <class Model>
 NamedTensors state_dict(const Model& model, const StateDictOptions& options = {}) {
-  return detail::read_state_dict(detail::state_leaves<const Tensor>(model), detail::torch_layers(model), options);
+  const auto& tree = detail::weights_of(model);
+  return detail::read_state_dict(detail::state_leaves<const Tensor>(tree), detail::torch_layers(tree), options);
 }
 
 /// Loads a PyTorch `state_dict`, as `load_state` does. Floats are converted to the model's dtypes, and a tied weight
 /// may come under any of its names.
 template <class Model>
 void load_state_dict(Model&& model, const NamedTensors& entries, const StateDictOptions& options = {}) {
-  detail::write_state_dict(detail::state_leaves<Tensor>(model), detail::torch_layers(model), entries, options);
+  auto& tree = detail::weights_of(model);
+  detail::write_state_dict(detail::state_leaves<Tensor>(tree), detail::torch_layers(tree), entries, options);
 }
 
 }  // namespace plait::io

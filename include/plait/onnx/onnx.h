@@ -35,18 +35,27 @@ struct Port {
 /// "tokens: i64[batch, 128]", with "?" for what the file leaves out.
 std::string to_string(const Port& port);
 
+/// Overrules the choice of which tensors are trained. Each is a name in the file or a shell pattern, "encoder.*", and
+/// must match something.
+struct ImportOptions {
+  /// These are trained, even if `frozen` matches them too.
+  std::vector<std::string> trainable;
+  /// These are not.
+  std::vector<std::string> frozen;
+};
+
 /// An imported graph: a compiled function whose weights are variables. Tensors go in and come out in the file's own
 /// layout. Copies share the weights and the traces, and any number of threads may call it at once.
 class Model {
  public:
   /// Reads a file, and any external data in its folder. Ops that Plait lacks make calls throw, but not this.
-  explicit Model(const std::string& path);
+  explicit Model(const std::string& path, const ImportOptions& options = {});
 
   /// What a call takes and gives, in order.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   /// The weights, by their names in the file: a tree for gradients, optimizers and checkpoints. Filters and matrices
-  /// are in Plait's layout, and running statistics are not trainable.
+  /// are in Plait's layout. What the graph uses as a constant, such as a mask or an epsilon, is not trainable.
   const std::map<std::string, Variable>& variables() const;
   /// The ops that keep the model from running, in order of name.
   const std::vector<std::string>& unsupported_ops() const;
