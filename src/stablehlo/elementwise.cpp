@@ -1,5 +1,7 @@
 // Elementwise primitives. XLA already treats shifts out of range and the overflow of a division as `ir/op.h` asks.
 
+#include <limits>
+
 #include "stablehlo/writer.h"
 
 namespace plait::stablehlo {
@@ -51,6 +53,10 @@ Value Writer::elementwise(const Operation& operation, Values operands, const Typ
     default: break;
   }
   Value plain = write(name_in_stablehlo(op, x.dtype()), operands, result);
+  if (op == Op::mul && is_floating(x.dtype()) && target_.is_cpu) {
+    // XLA has LLVM fuse any product with a sum that is its only user, after which a * a - a * a is not 0.
+    return select(compare("EQ", plain, plain), plain, constant(std::numeric_limits<double>::quiet_NaN(), x.dtype()));
+  }
   if (op == Op::log1p && x.dtype() == f64) {
     // XLA stretches its polynomial below the range that it was made for, which costs two digits.
     return select(with(Op::less, x, -0.29), apply(Op::log, {with(Op::add, x, 1)}), plain);

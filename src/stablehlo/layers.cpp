@@ -1,6 +1,6 @@
 // Gives layers the form that XLA hands to cuDNN as one kernel: a convolution, a bias and a maximum with zero.
 
-#include <optional>
+#include <algorithm>
 
 #include "passes/passes.h"
 #include "runtime/prepared_weights.h"
@@ -30,9 +30,22 @@ bool is_relu(const ir::Program& program, const Instruction& select) {
          is_zero(program, select.operands[1]);
 }
 
+/// Whether the largest weight of each output channel neither overflows nor nears zero when it is scaled.
+ir::Value fits_when_scaled(ir::Builder& builder, ir::Value filter, ir::Value scale) {
+  const auto number = [&](double value) { return builder.add(ir::constant(value, f32)); };
+  const Dims others = Dims::range(0, builder.type(filter).rank() - 1);
+  const ir::Value largest = builder.add(ir::reduce(Op::max, others), {builder.add(Op::abs, {filter})});
+  const ir::Value size = builder.add(Op::abs, {scale});
+  const ir::Value scaled = builder.add(Op::mul, {largest, size});
+  const ir::Value is_zero = builder.add(Op::equal, {builder.add(Op::min, {largest, size}), number(0)});
+  const ir::Value is_large = builder.add(Op::bit_or, {is_zero, builder.add(Op::less, {number(0x1p-100), scaled})});
+  const ir::Value fits = builder.add(Op::bit_and, {is_large, builder.add(Op::less, {scaled, number(0x1p100)})});
+  return builder.add(ir::reduce(Op::min, {0}), {fits});
+}
+
 }  // namespace
 
-ir::ProgramPtr form_layers(const ir::Program& given, const std::vector<bool>& stable) {
+Layers form_layers(const ir::Program& given, const std::vector<bool>& stable) {
   const ir::ProgramPtr program = passes::remove_dead_code(*passes::simplify(*passes::inline_calls(given)));
   const std::vector<bool> is_stable = runtime::stable_values(*program, stable);
   std::vector<int> uses(program->value_count());
@@ -49,15 +62,29 @@ ir::ProgramPtr form_layers(const ir::Program& given, const std::vector<bool>& st
     return is_stable[mul.operands[1]] && program->type(mul.operands[1]) == Type{f32, {output.shape.back()}};
   };
 
-  std::size_t position = 0;
-  return passes::remove_dead_code(*passes::rewrite(*program, [&](ir::Builder& builder, const ir::Operation& operation,
-                                                                 ir::Values operands) {
-    const Instruction& original = program->instructions()[position++];
-    if (is_relu(*program, original)) return builder.add_all(Op::max, {operands[2], operands[1]});
-    if (!scales_convolution(original)) return builder.add_all(operation, std::move(operands));
-    const Instruction conv = *builder.producer(operands[0]);
-    return builder.add_all(conv.operation, {conv.operands[0], builder.add(Op::mul, {conv.operands[1], operands[1]})});
-  }));
+  const auto formed = [&](bool folds) {
+    std::size_t position = 0;
+    return passes::remove_dead_code(*passes::rewrite(*program, [&](ir::Builder& builder, const ir::Operation& operation,
+                                                                   ir::Values operands) {
+      const Instruction& original = program->instructions()[position++];
+      if (is_relu(*program, original)) return builder.add_all(Op::max, {operands[2], operands[1]});
+      if (!folds || !scales_convolution(original)) return builder.add_all(operation, std::move(operands));
+      const Instruction conv = *builder.producer(operands[0]);
+      return builder.add_all(conv.operation, {conv.operands[0], builder.add(Op::mul, {conv.operands[1], operands[1]})});
+    }));
+  };
+  if (std::ranges::none_of(program->instructions(), scales_convolution)) return {.unfolded = formed(false)};
+
+  ir::Builder test;
+  ir::Values renamed = passes::copy_parameters(*program, test);
+  ir::Value all_fit = test.add(ir::constant(true, boolean));
+  for (const Instruction& step : program->instructions()) {
+    passes::copy(step, test, renamed);
+    if (!scales_convolution(step)) continue;
+    const ir::Value filter = renamed[program->producer(step.operands[0])->operands[1]];
+    all_fit = test.add(Op::bit_and, {all_fit, fits_when_scaled(test, filter, renamed[step.operands[1]])});
+  }
+  return {formed(true), formed(false), passes::remove_dead_code(*test.finish({test.add(Op::barrier, {all_fit})}))};
 }
 
 }  // namespace plait::stablehlo

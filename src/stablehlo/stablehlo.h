@@ -26,8 +26,14 @@ struct Target {
 /// A module whose function `main` has the program's parameters, results and meaning.
 std::string to_module(const ir::Program& program, const Target& target = {});
 
-/// The program without calls or dead code, and with constant scales folded into the convolutions before them.
+/// A program without calls or dead code, in the form that XLA fuses.
+struct Layers {
+  /// With constant scales folded into the convolutions before them, or null if there are none; and without.
+  ir::ProgramPtr folded, unfolded;
+  /// From the same parameters, whether all folded filters stay within the range of floats. It ends in a `barrier`.
+  ir::ProgramPtr can_fold;
+};
 /// `stable` is that of `runtime::CompileOptions`.
-ir::ProgramPtr form_layers(const ir::Program& given, const std::vector<bool>& stable);
+Layers form_layers(const ir::Program& given, const std::vector<bool>& stable);
 
 }  // namespace plait::stablehlo

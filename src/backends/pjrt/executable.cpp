@@ -211,14 +211,50 @@ class Executable final : public runtime::Executable {
   mutable std::atomic<std::uint64_t> runs_ = 0;
 };
 
+using ExecutablePtr = std::shared_ptr<const runtime::Executable>;
+
+/// Runs the program with folded scales if its last argument says that the weights allow it, as nearly all do.
+class FoldedIfPossible final : public runtime::Executable {
+ public:
+  FoldedIfPossible(ExecutablePtr folded, std::function<ExecutablePtr()> compile_unfolded)
+      : folded_(std::move(folded)), unfolded_(std::async(std::launch::deferred, std::move(compile_unfolded))) {}
+
+  void run(runtime::Buffers arguments, runtime::BufferResults results, runtime::Donor* donor) const override {
+    // The answer is fetched once for each version of the weights.
+    Buffer* can_fold = arguments.back();
+    can_fold->keep_copies();
+    std::vector<Ref<Buffer>> copies;
+    runtime::gather_on(Device(), {&can_fold, 1}, copies);
+    const bool folds = *static_cast<const bool*>(runtime::host_backend().read(*can_fold).get());
+    (folds ? folded_ : unfolded_.get())->run(arguments.first(arguments.size() - 1), results, donor);
+  }
+
+  std::string describe() const override { return folded_->describe(); }
+
+ private:
+  ExecutablePtr folded_;
+  std::shared_future<ExecutablePtr> unfolded_;
+};
+
 }  // namespace
 
 std::shared_ptr<const runtime::Executable> make_executable(Client& client, const ir::ProgramPtr& program,
                                                            const runtime::CompileOptions& options) {
   // Replicas would each need the prepared weights, and seldom run a program that only reads its weights.
   const std::vector<bool> stable = options.devices.size() == 1 ? options.stable : std::vector<bool>();
-  const auto split = split_off_filters_and_vectors(stablehlo::form_layers(*program, stable), stable);
-  return with_preparation(std::make_shared<Executable>(client, split.main, options), split, options.devices.front());
+  const auto compile = [&client, stable, options](const ir::ProgramPtr& formed) {
+    const auto split = split_off_filters_and_vectors(formed, stable);
+    return with_preparation(std::make_shared<Executable>(client, split.main, options), split, options.devices.front());
+  };
+  const stablehlo::Layers layers = stablehlo::form_layers(*program, stable);
+  if (!layers.folded) return compile(layers.unfolded);
+  const auto is_answer = [&](const ir::Instruction& user, std::size_t) {
+    return &user == &layers.can_fold->instructions().back();
+  };
+  const runtime::SplitProgram test = runtime::split_off_preparation(layers.can_fold, stable, is_answer);
+  return with_preparation(
+      std::make_shared<FoldedIfPossible>(compile(layers.folded), [=] { return compile(layers.unfolded); }), test,
+      options.devices.front());
 }
 
 }  // namespace plait::pjrt
