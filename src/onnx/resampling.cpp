@@ -145,7 +145,7 @@ Outputs resize(const Call& call) {
       const Tensor inside = along_axis(places >= 0 && places <= s.before - 1, x, s.axis);
       within = within.defined() ? within && inside : inside;
     });
-    y = gather(y, {taps.indices}, axis);
+    y = gather(y, {taps.indices}, axis, OutOfRange::zero);
     if (taps.weights.defined()) y = sum(astype(y, working) * taps.weights, axis);
   }
   if (within.defined()) y = where(within, y, astype(full({}, call.number("extrapolation_value")), y.dtype()));
@@ -202,7 +202,7 @@ Outputs sample_grid(const Call& call) {
     terms = std::move(longer);
   }
   Tensor y = zeros({}, grid.dtype());
-  for (const Term& term : terms) y += gather(x, term.indices) * expand_dims(term.weight, -1);
+  for (const Term& term : terms) y += gather(x, term.indices, 0, OutOfRange::zero) * expand_dims(term.weight, -1);
   return Value(astype(y, x.dtype()), layout);
 }
 

@@ -54,7 +54,8 @@ Outputs short_time_fourier(const Call& call) {
   if (step < 1 || length < 1 || length > signal.shape(1)) {
     fail("frames of ", length, " samples, ", step, " apart, do not fit ", signal.type());
   }
-  Tensor frames = gather(signal, {expand_dims(arange(0, signal.shape(1) - length + 1, step), 1) + arange(length)}, 1);
+  Tensor frames = gather(signal, {expand_dims(arange(0, signal.shape(1) - length + 1, step), 1) + arange(length)}, 1,
+                         OutOfRange::zero);
   if (call.has(2)) frames *= expand_dims(call[2], 1);
   return transform(frames, length, call.flag("onesided") ? length / 2 + 1 : length, false);
 }

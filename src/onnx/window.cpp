@@ -226,8 +226,9 @@ Outputs columns_to_image(const Call& call) {
   const Tensor places = window.taps(numbers, window.counts(space, false), full({}, -1, i64));
   const Tensor updates = reshape(columns, {columns.shape(0), -1, block.product(), columns.shape(2)});
   const Shape planes = updates.shape().slice(0, 2);
-  const Tensor image = scatter(zeros(planes + Dims{space.product()}, columns.dtype()),
-                               {matrix_transpose(reshape(places, {-1, block.product()}))}, updates, 2, Combine::add);
+  const Tensor image =
+      scatter(zeros(planes + Dims{space.product()}, columns.dtype()),
+              {matrix_transpose(reshape(places, {-1, block.product()}))}, updates, 2, Combine::add, OutOfRange::drop);
   return reshape(image, planes + space);
 }
 

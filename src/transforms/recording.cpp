@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "passes/effects.h"
 #include "tensor/staging.h"
 
 namespace plait::detail {
@@ -82,7 +83,10 @@ Recording recording_of(const ir::ProgramPtr& program, const Tensors& hidden, std
   };
   const auto calls = [](const ir::Program& /*owner*/, const ir::Instruction& step) { return step.op() == Op::call; };
   return {std::move(variables),
-          [=](const Tensors& inputs) { return part(evaluate(*program, join(inputs, hidden)), 0, outputs); },
+          [=](const Tensors& inputs) {
+            const ir::ProgramPtr quiet = program->effects().on_host ? passes::without_effects(*program) : program;
+            return part(evaluate(*quiet, join(inputs, hidden)), 0, outputs);
+          },
           holds(*program, trusts), holds(*program, rounds_to_bytes) && holds(*program, multiplies_integers),
           holds(*program, calls)};
 }
@@ -103,7 +107,8 @@ Recording record_compiled(FlatFunction function, const Tensors& inputs) {
                               Tensors(closure.generators.size(), scalar(0, u64)));
   Recording recording = recording_of(closure.program, hidden, closure.outputs, variables);
   // A function that changes nothing is its own replay, and then compiles nothing that later calls cannot use.
-  if (closure.generators.empty() && closure.program->results().size() == closure.outputs) recording.replay = function;
+  const bool assigns = closure.program->results().size() > closure.outputs;
+  if (closure.generators.empty() && !assigns && !closure.program->effects().on_host) recording.replay = function;
   return recording;
 }
 

@@ -13,7 +13,7 @@ struct Recording {
   /// The variables that it read or assigned.
   std::vector<Variable> variables;
   /// Computes the outputs for other inputs of the same types. It runs none of the function's C++, repeats the same
-  /// random numbers, and assigns to nothing.
+  /// random numbers, and neither prints nor assigns.
   std::function<Tensors(const Tensors&)> replay;
   /// Whether it holds a `while_loop` or a native kernel, which may never return from an input that it was not made for.
   bool trusts_inputs = false;
