@@ -42,19 +42,24 @@ std::string spelling(const Attribute& attribute) {
 
 void print(const Program& program, const std::string& indent, std::string& out) {
   out += text(indent, "program(", declarations(program, program.parameters()), ") {\n");
-  for (const auto& [operation, operands, results] : program.instructions()) {
-    out +=
-        text(indent, "  ", declarations(program, results), results.empty() ? "" : " = ", operation.op, uses(operands));
-    for (const auto& [attr, value] : operation.attributes) out += text(" ", attr, "=", spelling(value));
-    if (operation.op == Op::constant) out += text("  # ", constant_value(operation));
-    if (operation.native) out += "  # has a native kernel";
-    out += '\n';
-    for (const ProgramPtr& region : operation.regions) print(*region, indent + "    ", out);
+  for (const Instruction& instruction : program.instructions()) {
+    const Values& results = instruction.results;
+    out += text(indent, "  ", declarations(program, results), results.empty() ? "" : " = ", instruction, "\n");
+    for (const ProgramPtr& region : instruction.operation.regions) print(*region, indent + "    ", out);
   }
   out += text(indent, "  return", uses(program.results()), "\n", indent, "}\n");
 }
 
 }  // namespace
+
+std::string to_string(const Instruction& instruction) {
+  const Operation& operation = instruction.operation;
+  std::string out = text(operation.op, uses(instruction.operands));
+  for (const auto& [attr, value] : operation.attributes) out += text(" ", attr, "=", spelling(value));
+  if (operation.op == Op::constant) out += text("  # ", constant_value(operation));
+  if (operation.native) out += "  # has a native kernel";
+  return out;
+}
 
 std::string to_string(const Program& program) {
   std::string out;

@@ -122,6 +122,8 @@ ProgramPtr program_of(const Operation& operation, std::span<const Type> operands
 
 /// The program as text, one instruction on a line.
 std::string to_string(const Program& program);
+/// The part of its line that follows the results.
+std::string to_string(const Instruction& instruction);
 
 /// The entries of `table` at `values`: for passes that map one program's values to another's.
 template <class T>

@@ -146,12 +146,14 @@ ir::ProgramPtr with_verdict(const ir::Program& program) {
 
 void run_on_devices(const Specialization& trace, std::span<const Arguments> replicas, const Launch& launch,
                     FunctionRef<ir::ProgramPtr()> make_program, Outputs& outputs) {
+  const RecheckSchedule::Timer timer(trace.rechecks);
   if (is_profiling()) return record_call(trace, replicas, launch, make_program, outputs);
   run_transaction(trace, replicas, launch, make_program, outputs);
 }
 
 Tensors apply_in_trace(const Specialization& trace, const Arguments& arguments, const ir::Operation& call,
                        Tensors inputs) {
+  const RecheckSchedule::Timer timer(trace.rechecks);
   // The trace's own handles are none of the caller's captures: `find` has passed on the real ones.
   const CaptureWatch::Scope unwatched(nullptr);
   const Closure closure = trace.closure_for(arguments);

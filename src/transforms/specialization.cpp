@@ -1,9 +1,7 @@
 #include "transforms/specialization.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
-#include <sstream>
 
 #include "plait/transforms/replicas.h"
 #include "tensor/buffer.h"
@@ -191,35 +189,6 @@ const runtime::Executable& Specialization::executable(std::span<const Device> de
   while (!compiled_.compare_exchange_weak(added->next, added, std::memory_order_acq_rel)) {
   }
   return *added->executable;
-}
-
-void check_unchanged(const Specialization& cached, const Arguments& arguments, Body body, int replicas) {
-  const auto fresh = specialize(cached.call.name(), cached.function, cached.precision, arguments, body, replicas);
-  const auto report = [&](const auto&... what) {
-    fail(cached.function, ": a C++ value that it captures has changed since it was traced, so ", what...,
-         ". Pass that value as an argument");
-  };
-  std::istringstream before(to_string(*cached.closure.program));
-  std::istringstream now(to_string(*fresh->closure.program));
-  for (std::string old_line, new_line; std::getline(before, old_line) && std::getline(now, new_line);) {
-    if (old_line != new_line) report("the line\n", old_line, "\nof its program would now be\n", new_line, "\n");
-  }
-  for (std::size_t i = 0; i < cached.closure.captures.size(); ++i) {
-    const Tensor& old_value = cached.closure.captures[i];
-    const Tensor& new_value = fresh->closure.captures[i];
-    const std::size_t bytes = old_value.type().bytes();
-    if (bytes > 0 && std::memcmp(host_data(old_value).get(), host_data(new_value).get(), bytes) != 0) {
-      report("a ", old_value.type(), " that it uses would now hold other values");
-    }
-  }
-  const auto state_in_order = [&](const Specialization& trace) {
-    const Closure closure = trace.closure_for(arguments);
-    std::vector<std::uint64_t> ids;
-    for (const auto& use : closure.variables) ids.push_back(use.variable.id());
-    for (const auto& use : closure.generators) ids.push_back(use.generator.id());
-    return ids;
-  };
-  if (state_in_order(cached) != state_in_order(*fresh)) report("it would now use another variable or generator");
 }
 
 }  // namespace plait::detail

@@ -10,6 +10,7 @@
 #include "runtime/backend.h"
 #include "tensor/capture_watch.h"
 #include "tensor/staging.h"
+#include "transforms/recheck_schedule.h"
 
 namespace plait::detail {
 
@@ -75,7 +76,10 @@ struct Specialization {
   /// The closure's program as one operation, for the trace of a caller.
   ir::Operation call = ir::Op::call;
   std::shared_ptr<const void> blank;
+  /// The structure and the plain values of `blank`.
+  std::vector<std::uint64_t> plain_results;
   CaptureWatch watch;
+  mutable RecheckSchedule rechecks;
   /// A hash of the captures' contents, for comparing ranks, or 0 until that is first needed.
   mutable std::atomic<std::uint64_t> captures_digest = 0;
 
@@ -94,8 +98,5 @@ struct Specialization {
 std::shared_ptr<const Specialization> specialize(const std::string& name, const std::string& function,
                                                  ProductPrecision precision, const Arguments& arguments, Body body,
                                                  int replicas);
-
-/// Throws if tracing again gives another program than `cached`, as it does when a captured C++ value has changed.
-void check_unchanged(const Specialization& cached, const Arguments& arguments, Body body, int replicas);
 
 }  // namespace plait::detail

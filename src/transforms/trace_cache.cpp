@@ -6,10 +6,12 @@
 #include <cstdlib>
 #include <list>
 #include <mutex>
+#include <unordered_set>
 
 #include "base/spin.h"
 #include "plait/transforms/jit.h"
 #include "transforms/specialization.h"
+#include "transforms/trace_difference.h"
 
 namespace plait {
 namespace detail {
@@ -23,24 +25,30 @@ std::atomic<bool> checking_captures = std::getenv("PLAIT_CHECK_CAPTURES") != nul
 /// warm calls on different threads write to no common memory.
 class alignas(64) Shelf {
  public:
-  Found find(const Arguments& arguments, int replicas) {
+  /// Sets `reported` if it has told the trace's schedule of this call and those before it.
+  Found find(const Arguments& arguments, int replicas, bool& reported) {
     const std::scoped_lock lock(lock_);
-    for (const Found& trace : traces_) {
-      if (trace && trace->serves(arguments, replicas)) return trace;
+    for (Entry& entry : entries_) {
+      if (!entry.trace || !entry.trace->serves(arguments, replicas)) continue;
+      reported = ++entry.calls >= entry.trace->rechecks.stride();
+      if (reported) entry.report();
+      return entry.trace;
     }
     return nullptr;
   }
 
   void add(const Found& trace) {
-    Found counted_apart(std::make_shared<Padded>(trace), trace.get());
+    Entry entry{Found(std::make_shared<Padded>(trace), trace.get())};
     const std::scoped_lock lock(lock_);
-    std::swap(traces_.at(added_++ % traces_.size()), counted_apart);
+    std::swap(entries_.at(added_++ % entries_.size()), entry);
+    entry.report();
   }
 
   void clear() {
-    decltype(traces_) dropped;
+    decltype(entries_) dropped;
     const std::scoped_lock lock(lock_);
-    std::swap(traces_, dropped);
+    std::swap(entries_, dropped);
+    std::ranges::for_each(dropped, &Entry::report);
   }
 
  private:
@@ -48,10 +56,23 @@ class alignas(64) Shelf {
     Found trace;
   };
 
+  struct Entry {
+    Found trace;
+    /// Those that the trace's schedule has yet to hear of.
+    std::int64_t calls = 0;
+
+    void report() {
+      if (calls > 0) trace->rechecks.count(std::exchange(calls, 0));
+    }
+  };
+
   SpinLock lock_;
   std::size_t added_ = 0;
-  std::array<Found, 6> traces_;
+  std::array<Entry, 6> entries_;
 };
+
+/// While this thread rechecks a trace, the callees that it has rechecked too. Each is cached, and may be the stale one.
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::unordered_set<Found>* rechecked_callees = nullptr;
 
 std::size_t thread_number() {
   static std::atomic<std::size_t> threads_seen = 0;
@@ -71,7 +92,8 @@ class TraceCache::Table {
     CaptureWatch* const caller = current_watch;
     const CaptureWatch::Scope unwatched(nullptr);
     Shelf& shelf = shelves_[thread_number() % shelves_.size()];
-    Found trace = shelf.find(arguments, replicas);
+    bool reported = true;
+    Found trace = shelf.find(arguments, replicas, reported);
     if (!trace) {
       std::unique_lock lock(mutex_);
       // A thread inside a body could be what the other tracer is waiting for, so it never waits.
@@ -79,8 +101,12 @@ class TraceCache::Table {
       if (!trace) return shared_with(caller, trace_anew(arguments, body, replicas, lock));
       lock.unlock();
       shelf.add(trace);
+      trace->rechecks.count(1);
     }
-    if (checking_captures.load(std::memory_order_relaxed)) check_unchanged(*trace, arguments, body, replicas);
+    if (is_due(trace, reported) && !recheck(*trace, arguments, body, replicas)) [[unlikely]] {
+      const CaptureWatch::Scope watched(caller);
+      return find(arguments, body, replicas);
+    }
     return shared_with(caller, std::move(trace));
   }
 
@@ -101,6 +127,40 @@ class TraceCache::Table {
   static Found shared_with(CaptureWatch* caller, Found trace) {
     if (caller != nullptr) caller->inherit(trace->watch);
     return trace;
+  }
+
+  bool is_due(const Found& trace, bool reported) const {
+    const bool checks_all = checking_captures.load(std::memory_order_relaxed);
+    if (!rechecks_captures_ && !checks_all) return false;
+    if (rechecked_callees != nullptr) return rechecked_callees->insert(trace).second;
+    return checks_all || trace->rechecks.has_failed() || (reported && trace->rechecks.claim());
+  }
+
+  /// Throws if tracing again gives another program. Returns false if a change that Plait watches has ended the trace.
+  [[gnu::cold, gnu::noinline]] bool recheck(const Specialization& cached, const Arguments& arguments, Body body,
+                                            int replicas) const {
+    const auto started = RecheckSchedule::Clock::now();
+    std::unordered_set<Found> callees;
+    auto* const outer = std::exchange(rechecked_callees, rechecked_callees != nullptr ? rechecked_callees : &callees);
+    std::optional<std::string> difference;
+    try {
+      difference =
+          trace_difference(cached, *specialize(name_, function_, precision_, arguments, body, replicas), arguments);
+    } catch (...) {
+      rechecked_callees = outer;
+      cached.rechecks.failed();
+      throw;
+    }
+    rechecked_callees = outer;
+    if (!difference) {
+      cached.rechecks.passed(RecheckSchedule::Clock::now() - started);
+      return true;
+    }
+    if (cached.watch.is_stale()) return false;
+    cached.rechecks.failed();
+    fail(function_, ": a C++ value that it captures has changed since it was traced: ", *difference,
+         ". Calls since the change may have used the old value. Pass that value as an argument, or keep it in a "
+         "Variable");
   }
 
   Found look_up(const Arguments& arguments, int replicas, bool may_wait, Lock& lock) {
@@ -161,6 +221,7 @@ class TraceCache::Table {
   std::array<Shelf, 32> shelves_;
   const std::string name_, function_;
   const ProductPrecision precision_;
+  const bool rechecks_captures_ = true;
   mutable std::mutex mutex_;
   std::condition_variable traced_;
   /// The most recently used first.
