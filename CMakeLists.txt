@@ -27,20 +27,22 @@ llvm_map_components_to_libnames(llvm_libraries orcjit native)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX /src/backends/remote/)
 list(FILTER sources EXCLUDE REGEX "/src/onnx/[^/]*$")
-list(FILTER sources EXCLUDE REGEX /src/mpi/mpi.cpp$)
+list(FILTER sources EXCLUDE REGEX "/src/mpi/[^/]*$")
 add_library(plait SHARED ${sources})
 add_library(plait::plait ALIAS plait)
 target_compile_features(plait PUBLIC cxx_std_20)
 target_compile_options(plait PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 # These hold plain loops that are meant to be vectorized.
 set_source_files_properties(src/backends/cpu/view.cpp src/backends/cpu/routines/ordering.cpp
-                            src/backends/cpu/routines/dot.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+                            src/backends/cpu/routines/conv_taps.cpp src/backends/cpu/routines/dot.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_include_directories(plait SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(plait PUBLIC Threads::Threads
                             PRIVATE ${llvm_libraries} DNNL::dnnl dlpack::dlpack hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB)
-# LLVM's symbols stay inside the library, so a host program may link an LLVM of its own.
-target_link_options(plait PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-Bsymbolic-functions)
+target_link_options(plait PRIVATE LINKER:--gc-sections LINKER:-Bsymbolic-functions)
+include(cmake/hiding.cmake)
+hide_dependencies(plait)
 
 # The disk cache tells builds apart by this hash.
 target_link_options(plait PRIVATE LINKER:--build-id=sha1)

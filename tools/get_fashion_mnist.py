@@ -3,13 +3,12 @@
 import argparse
 import gzip
 import hashlib
-import os
-import shutil
-import subprocess
 import sys
 import urllib.request
 import zlib
 from pathlib import Path
+
+import debian_packages
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 PUBLISHER = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
@@ -24,16 +23,6 @@ SHA256 = {
 
 def missing(folder: Path) -> list[str]:
     return [name for name in SHA256 if not (folder / name).exists()]
-
-
-def install_package() -> bool:
-    """False where there is no apt, or where it would need a password."""
-    apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "--non-interactive", "apt-get", "-qq"]
-    if not (shutil.which("apt-get") and shutil.which(apt[0])):
-        return False
-    for action in (["update"], ["install", "--yes", "dataset-fashion-mnist"]):
-        subprocess.run([*apt, *action], stdout=sys.stderr, check=False)
-    return not missing(DEBIAN_FOLDER)
 
 
 def download(source: str, folder: Path) -> Path:
@@ -59,7 +48,8 @@ def find(cache: Path) -> Path:
     for folder in (DEBIAN_FOLDER, cache):
         if not missing(folder):
             return folder
-    return DEBIAN_FOLDER if install_package() else download(PUBLISHER, cache)
+    debian_packages.install(["dataset-fashion-mnist"])
+    return DEBIAN_FOLDER if not missing(DEBIAN_FOLDER) else download(PUBLISHER, cache)
 
 
 def main() -> None:

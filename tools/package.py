@@ -25,7 +25,7 @@ def run(*command: str | Path) -> str:
 
 
 def binaries(folder: Path) -> list[Path]:
-    return [*(folder / "bin").iterdir(), *(folder / "lib").glob("*.so*")]
+    return [path for path in (*(folder / "bin").iterdir(), *(folder / "lib").rglob("*.so*")) if not path.is_symlink()]
 
 
 def add_programs(build: Path, folder: Path) -> None:
@@ -39,12 +39,19 @@ def add_programs(build: Path, folder: Path) -> None:
 
 
 def add_libraries(build: Path, folder: Path) -> set[Path]:
-    """Copies the environment's libraries that the binaries load. MPI is left out: it must be the cluster's own."""
+    """Copies the environment's libraries that the binaries load. MPI is left out: it must be the cluster's own.
+    Returns those, and the originals of the private copies."""
     built = [build / path.relative_to(folder) for path in binaries(folder) if path.name != "libplait_mpi.so"]
     loaded = {Path(path) for path in re.findall(r"=> (/.*) \(0x", run("ldd", *built))}
     needed = {path for path in loaded if path.resolve().is_relative_to(ENVIRONMENT)}
     for path in needed:
         shutil.copyfile(path, folder / "lib" / path.name)
+    for path in list((folder / "lib" / "plait").iterdir()):
+        if path.is_symlink():  # To the environment's C++ runtime, which is now the archive's.
+            path.unlink()
+            path.symlink_to(Path("..", path.name))
+        else:
+            needed.add(ENVIRONMENT / "lib" / path.name.replace("libplait-", "lib"))
     return {path.resolve() for path in needed}
 
 
@@ -65,10 +72,8 @@ def add_licences(libraries: set[Path], folder: Path) -> None:
 def relocate(folder: Path) -> None:
     for path in binaries(folder):
         run("llvm-strip", "--strip-unneeded", path)
-        run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", path)
-    # The C++ runtime that the targets hand on is now the archive's.
-    targets = folder / "lib" / "cmake" / "plait" / "plait-targets.cmake"
-    targets.write_text(re.sub(r'/[^;"]*/libstdc\+\+', "${_IMPORT_PREFIX}/lib/libstdc++", targets.read_text()))
+        if not path.name.startswith("libplait") or path.name == "libplait_mpi.so":  # The others have no absolute path.
+            run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", path)
 
 
 def package(build: Path, destination: Path, programs: bool) -> Path:

@@ -1,5 +1,6 @@
 """check_package.py BUILD COMPILER [--onnx]: unpacks the archive elsewhere, and builds and runs programs on it alone."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,8 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+import check_hosts
 
 HERE = Path(__file__).resolve().parent
 WITH_ONNX = "--onnx" in sys.argv
@@ -40,4 +43,7 @@ with tempfile.TemporaryDirectory() as name:
     loaded = run("ldd", *programs, folder / "bin" / "plait", *(folder / "lib").glob("libplait*.so"))
     described = "".join(path.read_text() for path in folder.rglob("*.cmake"))
     assert sys.prefix not in loaded + described, loaded + described
+    if WITH_ONNX and (folder / "lib" / "libplait_remote.so").exists():
+        with contextlib.chdir(build):
+            check_hosts.check([folder], with_mpi=False)
     print(f"{Path(archive).stat().st_size} bytes")
