@@ -1,12 +1,10 @@
 #include "base/allowance.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <locale>
-#include <thread>
 
 namespace plait::detail {
 namespace {
@@ -52,13 +50,6 @@ std::size_t usable_memory() {
   static const std::int64_t bytes =
       std::min<std::int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), read_group_limits().bytes);
   return bytes;
-}
-
-int usable_cores() {
-  cpu_set_t allowed;
-  const std::int64_t cores =
-      sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
-  return static_cast<int>(std::clamp<std::int64_t>(cores, 1, read_group_limits().cores));
 }
 
 }  // namespace plait::detail

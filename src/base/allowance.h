@@ -18,6 +18,5 @@ GroupLimits read_group_limits(const std::string& root = "");
 
 /// What this process may use of the machine.
 std::size_t usable_memory();
-int usable_cores();
 
 }  // namespace plait::detail

@@ -5,17 +5,17 @@
 
 #include <atomic>
 #include <charconv>
-#include <csignal>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "base/allowance.h"
 #include "base/float_mode.h"
 #include "base/immortal.h"
 #include "base/spin.h"
+#include "base/threads.h"
 #include "plait/base/error.h"
 
 namespace plait::detail {
@@ -23,9 +23,13 @@ namespace {
 
 thread_local bool running_task = false;
 
+std::atomic<int> planned_size = 0;
+
+const char* size_setting() { return std::getenv("PLAIT_THREADS"); }
+
 int configured_size() {
-  const char* setting = std::getenv("PLAIT_THREADS");
-  if (setting == nullptr) return usable_cores();
+  const char* setting = size_setting();
+  if (setting == nullptr) return planned_size > 0 ? planned_size.load() : usable_cores();
   const std::string_view text = setting;
   int size = 0;
   const auto parsed = std::from_chars(text.begin(), text.end(), size);
@@ -115,13 +119,15 @@ class Pool {
   Pool() : boards_(std::min(pool_size(), 16)) {
     // A forked child has no workers, so its callers do all of the work themselves.
     pthread_atfork(nullptr, nullptr, [] { std::ranges::for_each(immortal<Pool>().boards_, &Board::vacate); });
-    // Signals are the host program's business, and new threads inherit this mask.
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (int i = 1; i < pool_size(); ++i) std::thread([this] { work(); }).detach();
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    fill();
+  }
+
+  /// With fewer workers than its size, as when the system has no more threads, the same tasks give the same results.
+  void fill() {
+    const std::scoped_lock lock(filling_);
+    const int threads = size_setting() != nullptr ? pool_size() : std::min(pool_size(), usable_cores());
+    const auto work = [](void* pool) -> void* { static_cast<Pool*>(pool)->work(); };
+    while (workers_ < threads - 1 && start_thread("plait-pool", work, this)) ++workers_;
   }
 
   /// False if there are already so many callers that the cores are taken.
@@ -139,7 +145,6 @@ class Pool {
 
  private:
   [[noreturn]] void work() {
-    pthread_setname_np(pthread_self(), "plait-pool");
     const DefaultFloatMode mode;
     for (;;) {
       if (!std::ranges::any_of(boards_, &Board::help) && !tasks_come_soon()) sleep();
@@ -174,6 +179,8 @@ class Pool {
   std::atomic<std::uint32_t> alarms_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<int> callers_core_ = -1;
+  std::mutex filling_;
+  int workers_ = 0;
 };
 
 }  // namespace
@@ -182,6 +189,10 @@ int pool_size() {
   static const int size = configured_size();
   return size;
 }
+
+void plan_pool_size(int threads) { planned_size = threads; }
+
+void fill_pool() { immortal<Pool>().fill(); }
 
 bool in_parallel_task() { return running_task; }
 

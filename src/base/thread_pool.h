@@ -11,6 +11,11 @@ namespace plait::detail {
 /// How many threads work on one call, the caller included: `PLAIT_THREADS`, or else the cores that the process may use.
 int pool_size();
 
+/// For a process that may get more cores later. Before the first computation, this sets the size that takes the place
+/// of its cores, or with 0 withdraws it. Workers start only for cores that it has, until `fill_pool` starts the rest.
+void plan_pool_size(int threads);
+void fill_pool();
+
 /// Whether this thread is running a task. Work that it starts there runs serially.
 bool in_parallel_task();
 

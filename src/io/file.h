@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "plait/base/error.h"
+#include "plait/base/replace_file.h"
 #include "plait/base/shape.h"
 
 // Errors here give only the cause: `naming_file` adds the op and the path.
@@ -49,13 +50,8 @@ void check_elements(std::string_view subject, const void* elements, const Type& 
 /// Turns big-endian elements into little-endian ones.
 void swap_byte_order(void* elements, const Type& type);
 
-/// What follows a file's name, before a number, while the file is being written.
-inline constexpr std::string_view draft_suffix = ".partial-";
-
-/// Makes a folder and those above it, durably, unless it exists.
-void make_folder(const std::string& path);
-
-/// Makes `parts`, joined, the contents of `path`, atomically and durably.
-void replace_file(const std::string& path, std::span<const std::string_view> parts);
+using detail::draft_suffix;
+using detail::make_folder;
+using detail::replace_file;
 
 }  // namespace plait::io

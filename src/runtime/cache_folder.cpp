@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <filesystem>
 #include <memory>
-#include <random>
 #include <system_error>
 #include <vector>
 
@@ -19,6 +18,7 @@
 namespace plait::runtime {
 namespace {
 
+using detail::Descriptor;
 using detail::text;
 
 /// Entries, and drafts of them. Nothing else in the folder is counted or deleted.
@@ -43,10 +43,6 @@ int open_folder(const std::string& path) {
 }
 
 }  // namespace
-
-CacheFolder::Descriptor::~Descriptor() {
-  if (number >= 0) ::close(number);
-}
 
 CacheFolder::CacheFolder(std::string_view subject, const std::string& path, std::int64_t max_bytes)
     : folder_(open_folder(path)), max_bytes_(max_bytes) {
@@ -83,17 +79,7 @@ std::optional<std::string> CacheFolder::read(std::uint64_t entry) const {
 void CacheFolder::write(std::uint64_t entry, std::string_view contents) {
   make_room(size_on_disk(std::ssize(contents)));
   // Waiting for the disk would take longer than generating a kernel, so nothing is flushed.
-  const std::string name = name_of(entry), draft = text(name, ".partial-", std::random_device()());
-  const Descriptor file(
-      ::openat(folder_.number, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (file.number < 0) fail(last_error());
-  for (ssize_t count = 1; count > 0 && !contents.empty();) {
-    count = ::write(file.number, contents.data(), contents.size());
-    if (count > 0) contents.remove_prefix(count);
-  }
-  if (contents.empty() && ::renameat(folder_.number, draft.c_str(), folder_.number, name.c_str()) == 0) return;
-  ::unlinkat(folder_.number, draft.c_str(), 0);
-  fail("it cannot be written");
+  replace_file(folder_, name_of(entry), {&contents, 1}, detail::FileKind::cache_entry);
 }
 
 void CacheFolder::make_room(std::int64_t bytes) {

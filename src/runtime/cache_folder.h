@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "plait/base/replace_file.h"
+
 namespace plait::runtime {
 
 /// Numbered files that only this user can have written, of a bounded total size. Any number of threads and processes
@@ -21,20 +23,11 @@ class CacheFolder {
   void write(std::uint64_t entry, std::string_view contents);
 
  private:
-  /// Closes a file, if `open` gave one.
-  struct Descriptor {
-    explicit Descriptor(int opened) : number(opened) {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor();
-    const int number;
-  };
-
   void make_room(std::int64_t bytes);
   void shrink_to(std::int64_t bytes) const;
 
   /// All access goes through this, so that nobody can put another folder in the place of the one that was checked.
-  const Descriptor folder_;
+  const detail::Descriptor folder_;
   const std::int64_t max_bytes_;
   std::mutex mutex_;
   /// How much may be written before the folder is measured again.

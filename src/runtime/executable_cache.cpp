@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/immortal.h"
 #include "base/lru_cache.h"
+#include "base/stack.h"
 #include "ir/control.h"
 #include "ir/label.h"
 #include "plait/runtime/profiler.h"
@@ -75,7 +76,7 @@ class Relabelled final : public Executable {
  private:
   const Executable& own() const {
     const std::scoped_lock lock(mutex_);
-    if (!own_) own_ = find_or_compile(key_).executable;
+    if (!own_) own_ = detail::on_large_stack([&] { return find_or_compile(key_); }).executable;
     return *own_;
   }
 
@@ -89,8 +90,11 @@ class Relabelled final : public Executable {
 
 std::shared_ptr<const Executable> compile(const ir::ProgramPtr& program, const CompileOptions& options) {
   Key key{program, options};
-  Compiled found = find_or_compile(key);
-  key.labels = labels_of(key);
+  Compiled found;
+  detail::run_on_large_stack([&] {
+    found = find_or_compile(key);
+    key.labels = labels_of(key);
+  });
   if (key.labels == found.labels) return std::move(found.executable);
   return std::make_shared<Relabelled>(std::move(found.executable), std::move(key));
 }

@@ -10,8 +10,6 @@
 #include <cfenv>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <iostream>
 #include <locale>
 #include <map>
 #include <thread>
@@ -19,38 +17,12 @@
 #include "base/allowance.h"
 #include "expectations.h"
 #include "ir/parse.h"
+#include "new_process.h"
 #include "scratch_folder.h"
 #include "together.h"
 
 namespace plait {
 namespace {
-
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool freed_memory_is_reused = false;
-#else
-constexpr bool freed_memory_is_reused = true;
-#endif
-
-[[noreturn]] void exit_with_failures() {
-  const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
-  for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
-  std::exit(result.Failed() ? 1 : 0);
-}
-
-/// Runs `check` in a process that has not used Plait yet, whose pool has four threads, and that must exit cleanly.
-void in_new_process(const std::function<void()>& check) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT((setenv("PLAIT_THREADS", "4", 1), check(), exit_with_failures()), testing::ExitedWithCode(0), "");
-}
-
-/// A line of a status file in /proc, after its name.
-std::string status(const std::string& name, const std::filesystem::path& task = "/proc/self") {
-  std::ifstream file(task / "status");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(name + ":\t")) return line.substr(name.size() + 2);
-  }
-  return "";
-}
 
 /// Expects `work` to raise a measure of memory by less than so many kilobytes.
 void expect_growth_below(int kilobytes, const std::string& measure, const std::function<void()>& work) {
@@ -84,8 +56,12 @@ TEST(Process, ManyCallersShareOnePoolThatSleeps) {
   in_new_process([] {
     const auto work = jit([](Tensor x) { return sum(matmul(x, x)); });
     const Tensor x = ones({256, 256});
-    // A caller is one of the four, so the pool starts three threads. This one and the callers are the rest.
-    std::barrier all_called(256, []() noexcept { EXPECT_EQ(std::stoi(status("Threads")), 3 + 1 + 256); });
+    // A caller is one of the four, so the pool starts three threads. The rest are this one, the callers, and at most
+    // one that gives memory back.
+    std::barrier all_called(256, []() noexcept {
+      EXPECT_EQ(threads_named("plait-pool").size(), 3);
+      EXPECT_LE(std::stoi(status("Threads")), 3 + 1 + 256 + 1);
+    });
     together(256, [&](int thread) {
       EXPECT_EQ((thread % 2 == 0 ? work(x) : parallel_work(256)).item<int>(), 256 * 256 * 256);
       all_called.arrive_and_wait();

@@ -7,7 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/routines/onednn.h"
+#include "backends/cpu/target.h"
 #include "expectations.h"
+#include "own_process.h"
 
 namespace plait {
 namespace {
@@ -268,6 +271,14 @@ TEST(Convolutions, NeverRunOnReferenceKernels) {
       {{2, 32, 32, 3}, {16, 16, 3, 48}, {.strides = 16}, ""},
       {{4, 50, 17}, {5, 17, 9}, {.strides = 3}, ""},
       {{2, 6, 7, 8, 5}, {3, 3, 3, 5, 6}, {.padding = 1}, ""},
+      {{3, 41, 24}, {3, 6, 20}, {.strides = 2, .groups = 4}, ""},
+      {{3, 41, 19}, {15, 1, 19}, {.strides = 2, .padding = 7, .groups = 19}, ""},
+      {{2, 6, 7, 8, 19}, {3, 3, 3, 1, 19}, {.strides = 2, .padding = 1, .groups = 19}, ""},
+      {{2, 6, 7, 8, 32}, {3, 3, 3, 16, 32}, {.padding = 1, .groups = 2}, ""},
+      {{1, 12, 13, 8}, {3, 3, 1, 16}, {.strides = 2, .dilations = 2, .groups = 8}, ""},
+      {{1, 9, 700, 70}, {2, 2, 70, 300}, {.strides = {2, 1}, .padding = 5, .dilations = 3}, ""},
+      {{2, 5, 6, 5}, {3, 3, 5, 7}, {.padding = 6}, ""},
+      {{2, 5, 6, 12}, {3, 3, 1, 12}, {.strides = 4, .padding = 9, .dilations = 7, .groups = 12}, ""},
   };
   for (const Case& test : cases) {
     const auto gradient = jit(grad([&](const std::pair<Tensor, Tensor>& both) {
@@ -281,6 +292,42 @@ TEST(Convolutions, NeverRunOnReferenceKernels) {
     EXPECT_LT(error_of(gradient(operands).second, right.second), 1e-5) << plan;
   }
 }
+
+TEST(Convolutions, AnInfinityReachesOnlyTheInputsOfItsTaps) {
+  const auto gradient = grad([](const Tensor& x, const Tensor& weights) {
+    return sum(conv(x, ones({3, 2, 4}), {.strides = 2, .dilations = 3, .groups = 2}) * weights);
+  });
+  const Tensor weights = where(reshape(arange(7), {7, 1}) == 2, std::numeric_limits<float>::infinity(), 1.0);
+  const Tensor place = arange(20), found = gradient(ones({1, 20, 4}), weights)[{0, slice(), 0}];
+  EXPECT_TRUE(is_same(isfinite(found), place != 4 && place != 7 && place != 10));
+}
+
+TEST(DISABLED_Child, UsesNothingPastAvx2) {
+  (void)flip(ones({64, 64}) + 1, 1);  // Highway's first use need not be a matmul.
+  EXPECT_EQ(cpu::target().vector_bytes, 32);
+  EXPECT_EQ(cpu::tile_width().lanes, 8);
+  EXPECT_FALSE(cpu::multiplies_bf16());
+  const auto convolve = jit([](const Tensor& x, const Tensor& filter) { return conv(x, filter); });
+  const std::string plan = convolve.optimized_program(ones({2, 12, 12, 32}), ones({5, 5, 32, 32}));
+  EXPECT_TRUE(mentions(plan, "avx2") && !mentions(plan, "avx512")) << plan;
+}
+
+TEST(DISABLED_Child, Computes) { EXPECT_EQ(sum(exp(matmul(zeros({99, 99}), ones({99, 99})))).item<int>(), 99 * 99); }
+
+TEST(DISABLED_Child, RefusesTheProcessor) { EXPECT_REFUSED(ones({2}) + 1, "PLAIT_CPU must be"); }
+
+#ifdef __x86_64__
+TEST(PlaitCpu, LimitsTheEmitterHighwayAndOneDnnTogether) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "the processor has no AVX2";
+  run_in_own_process("UsesNothingPastAvx2", "PLAIT_CPU=haswell");
+}
+
+TEST(PlaitCpu, NeverAsksForMoreThanTheMachineHas) {
+  for (const std::string name : {"x86-64", "sandybridge", "bdver2", "graniterapids"})
+    run_in_own_process("Computes", "PLAIT_CPU=" + name);
+  for (const std::string name : {"abacus", "i486"}) run_in_own_process("RefusesTheProcessor", "PLAIT_CPU=" + name);
+}
+#endif
 
 }  // namespace
 }  // namespace plait

@@ -1,5 +1,7 @@
 #include "backends/cpu/eager.h"
 #include "backends/cpu/executable.h"
+#include "backends/cpu/target.h"
+#include "base/stack.h"
 
 namespace plait {
 namespace cpu {
@@ -28,12 +30,14 @@ class CpuBackend final : public runtime::Backend {
 
   Ref<Buffer> run(const ir::Operation& operation, runtime::Buffers operands, const Type& result,
                   Device device) override {
+    target();
     return run_eagerly(operation, operands, result, device);
   }
 
   std::shared_ptr<const runtime::Executable> compile(const ir::ProgramPtr& program,
                                                      const runtime::CompileOptions& options) override {
-    return make_executable(*program, options);
+    target();
+    return detail::on_large_stack([&] { return make_executable(*program, options); });
   }
 };
 

@@ -1,6 +1,15 @@
 #include "backends/cpu/host_buffer.h"
 
+#include "plait/runtime/memory.h"
+
 namespace plait::cpu {
+
+void* HostBuffer::operator new(std::size_t bytes, std::size_t extra) try {
+  return ::operator new(bytes + extra);
+} catch (const std::bad_alloc&) {
+  release_idle_memory();
+  return ::operator new(bytes + extra);
+}
 
 Ref<Buffer> HostBuffer::make(const Type& type, Device device) {
   constexpr std::size_t most_inline = 4096;

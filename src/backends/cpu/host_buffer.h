@@ -24,7 +24,7 @@ class HostBuffer final : public Buffer {
   /// The elements, kept alive by the pointer.
   static std::shared_ptr<const void> share(Buffer& buffer);
 
-  static void* operator new(std::size_t bytes, std::size_t extra) { return ::operator new(bytes + extra); }
+  static void* operator new(std::size_t bytes, std::size_t extra);
   static void operator delete(void* memory) { ::operator delete(memory); }  // NOLINT(misc-new-delete-overloads)
 
  private:

@@ -4,17 +4,18 @@
 
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
-#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
 
-#include <cstdlib>
 #include <mutex>
 
 #include "backends/cpu/codegen/emit.h"
 #include "base/float_mode.h"
 #include "base/immortal.h"
 #include "base/lru_cache.h"
+#include "base/stack.h"
 #include "plait/base/error.h"
 #include "plait/runtime/profiler.h"
 #include "runtime/disk_cache.h"
@@ -32,53 +33,44 @@ T checked(llvm::Expected<T> result) {
   return std::move(*result);
 }
 
-llvm::orc::JITTargetMachineBuilder describe_machine() {
-  llvm::InitializeNativeTarget();
+llvm::orc::JITTargetMachineBuilder set_up_llvm() {
+  const Target& chosen = target();
+  // LLVM would otherwise abort. This copy of it is Plait's alone, so a host's own keeps its handlers.
+  llvm::install_fatal_error_handler(
+      [](void*, const char* reason, bool) { fail("LLVM could not make a kernel: ", reason); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
   llvm::InitializeNativeTargetAsmPrinter();
   llvm::InitializeNativeTargetAsmParser();
-  auto machine = checked(llvm::orc::JITTargetMachineBuilder::detectHost());
-  if (const char* processor = std::getenv("PLAIT_CPU")) {
-    if (!checked(machine.createTargetMachine())->getMCSubtargetInfo()->isCPUStringValid(processor)) {
-      fail("PLAIT_CPU must be a processor that LLVM knows, such as haswell, but is \"", processor, "\"");
-    }
-    machine.setCPU(processor).setFeatures("");
-  }
+  llvm::orc::JITTargetMachineBuilder machine{llvm::Triple(llvm::sys::getProcessTriple())};
+  machine.setCPU(chosen.processor).setFeatures(chosen.features);
   machine.setCodeModel(llvm::CodeModel::Small).setRelocationModel(llvm::Reloc::PIC_);
   machine.getOptions().AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return machine;
 }
 
+const llvm::orc::JITTargetMachineBuilder& machine_description() {
+  static const auto description = set_up_llvm();
+  return description;
+}
+
 /// The process's one linker. Threads generate code side by side, each with a target machine of its own.
 class Jit {
  public:
-  Jit() : description_(describe_machine()) {
+  Jit() {
     linker_ = checked(llvm::orc::LLJITBuilder()
                           .setJITTargetMachineBuilder(description_)
                           .setPlatformSetUp(llvm::orc::setUpInactivePlatform)
                           .create());
-    const llvm::TargetMachine& machine = *idle_.emplace_back(checked(description_.createTargetMachine()));
-    if (!machine.getTargetTriple().isX86()) {
-      target_ = {.vector_registers = 32};
-    } else if (machine.getMCSubtargetInfo()->checkFeatures("+avx512bw,+avx512vl")) {
-      target_ = {.vector_bytes = 64, .vector_registers = 32, .has_cheap_masks = true};
-    } else if (machine.getMCSubtargetInfo()->checkFeatures("+avx")) {
-      target_ = {.vector_bytes = 32};
-    }
   }
-
-  const Target& target() const { return target_; }
 
   std::shared_ptr<const Kernel> compile(const Nest& nest, const std::string& fingerprint) {
     std::string code;
     std::shared_ptr<const Kernel> kernel;
-    runtime::load_or_generate({.key =
-                                   [&] {
-                                     return detail::text(description_.getCPU(), ' ',
-                                                         description_.getFeatures().getString(), '\n', fingerprint);
-                                   },
-                               .generate = [&] { kernel = link(code = generate(nest)); },
-                               .serialize = [&] { return std::move(code); },
-                               .load = [&](std::string_view stored) { kernel = link(stored); }});
+    runtime::load_or_generate(
+        {.key = [&] { return detail::text(target().processor, ' ', target().features, '\n', fingerprint); },
+         .generate = [&] { kernel = link(code = generate(nest)); },
+         .serialize = [&] { return std::move(code); },
+         .load = [&](std::string_view stored) { kernel = link(stored); }});
     return kernel;
   }
 
@@ -131,13 +123,13 @@ class Jit {
     return machine;
   }
 
-  void unload(llvm::orc::JITDylib& library) {
+  void unload(llvm::orc::JITDylib& library) noexcept try {
     const std::scoped_lock lock(mutex_);
     llvm::consumeError(linker_->getExecutionSession().removeJITDylib(library));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory to unload it, the code stays.
   }
 
-  llvm::orc::JITTargetMachineBuilder description_;
-  Target target_;
+  llvm::orc::JITTargetMachineBuilder description_ = machine_description();
   std::mutex mutex_;
   std::unique_ptr<llvm::orc::LLJIT> linker_;
   std::vector<std::unique_ptr<llvm::TargetMachine>> idle_;
@@ -157,12 +149,12 @@ struct RecentKernels : detail::LruCache<Fingerprint, std::shared_ptr<const Kerne
 
 }  // namespace
 
-const Target& target() { return detail::immortal<Jit>().target(); }
-
 std::shared_ptr<const Kernel> compile_kernel(const Nest& nest) {
-  const Fingerprint key{nest.fingerprint()};
-  return detail::immortal<RecentKernels>().find_or_make(
-      key, [&] { return detail::immortal<Jit>().compile(nest, key.bytes); });
+  return detail::on_large_stack([&] {
+    const Fingerprint key{nest.fingerprint()};
+    return detail::immortal<RecentKernels>().find_or_make(
+        key, [&] { return detail::immortal<Jit>().compile(nest, key.bytes); });
+  });
 }
 
 }  // namespace plait::cpu

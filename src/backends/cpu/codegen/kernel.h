@@ -4,17 +4,9 @@
 #include <memory>
 
 #include "backends/cpu/codegen/nest.h"
+#include "backends/cpu/target.h"
 
 namespace plait::cpu {
-
-/// The machine that code is generated for: the host, or the LLVM processor that `PLAIT_CPU` names.
-struct Target {
-  int vector_bytes = 16;
-  int vector_registers = 16;
-  /// Whether masked loads and stores cost no more than plain ones.
-  bool has_cheap_masks = false;
-};
-const Target& target();
 
 /// The machine code of a nest, which is freed with the last pointer to it.
 struct Kernel {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "backends/cpu/memory.h"
+#include "backends/cpu/routines/conv_taps.h"
 #include "backends/cpu/routines/layer.h"
 #include "backends/cpu/routines/onednn.h"
 #include "backends/cpu/view.h"
@@ -67,32 +67,6 @@ void plain_conv(Op op, const ir::Convolution& conv, const ConvArrays& arrays, vo
       }
     }
   });
-}
-
-/// oneDNN has no real kernels for the transposes of a convolution that is both strided and dilated. They run on a
-/// filter whose gaps are zeros instead, unless those would meet an infinity, which only the `reference` gets right.
-Routine without_dilation(const ir::Operation& operation, ConvArrays arrays, const Routine& reference) {
-  const Shape filter = arrays.filter;
-  const Dims steps = operation.dims(ir::Attr::dilations) + Dims{1, 1};
-  for (int axis = 0; axis < steps.size(); ++axis) arrays.filter[axis] = (filter[axis] - 1) * steps[axis] + 1;
-  View taps{0, row_major_strides(arrays.filter)};
-  for (int axis = 0; axis < steps.size(); ++axis) taps.strides[axis] *= steps[axis];
-  const Routine dense = onednn_conv(operation.with(ir::Attr::dilations, Dims::filled(steps.size() - 2, 1)), arrays);
-  const std::size_t bytes = round_to_line(arrays.filter.product() * sizeof(float));
-  const std::int64_t count = (arrays.input_buffer == 1 ? arrays.input : arrays.output).product();
-  return {[=, slot = arrays.filter_buffer](void* const* buffers, std::byte* scratch) {
-            const std::span values(static_cast<const float*>(buffers[1]), slot > 0 ? count : 0);
-            if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); }))
-              return reference.run(buffers, scratch);
-            const View packed{0, row_major_strides(filter)};
-            std::array used = {buffers[0], buffers[1], buffers[2]};
-            used.at(slot) = scratch;
-            std::fill_n(scratch, bytes, std::byte{0});
-            if (slot > 0) copy_view(filter, sizeof(float), scratch, taps, buffers[slot], packed);
-            dense.run(used.data(), scratch + bytes);
-            if (slot == 0) copy_view(filter, sizeof(float), buffers[0], packed, scratch, taps);
-          },
-          std::max(bytes + dense.scratch_bytes, reference.scratch_bytes), dense.note};
 }
 
 /// Each of the three is one product of two of the matrices [pixels, inputs], [inputs, outputs] and [pixels, outputs].
@@ -185,9 +159,7 @@ Routine conv_routine(const ir::Operation& operation, ir::OperandTypes operands, 
         layer.conv.groups == 1 && winograd_is_faster(forward, false))
       return unprepared_winograd(forward, is_turned);
     Routine routine = onednn_conv(operation, arrays);
-    return is_reference(routine) && operation.dims(ir::Attr::dilations).product() > 1
-               ? without_dilation(operation, arrays, routine)
-               : routine;
+    return is_reference(routine) ? conv_by_taps(operation, arrays) : routine;
   }
   return with_element_type(result.dtype, [&]<class T>(std::type_identity<T>) {
     return Routine{[=, op = operation.op, conv = layer.conv](void* const* buffers, std::byte*) {

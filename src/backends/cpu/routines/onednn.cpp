@@ -8,6 +8,7 @@
 
 #include "backends/cpu/memory.h"
 #include "base/immortal.h"
+#include "base/stack.h"
 #include "base/thread_pool.h"
 #include "plait/base/error.h"
 
@@ -179,7 +180,7 @@ Routine make_conv(const ir::Operation& operation, const ConvArrays& arrays, bool
 
 bool multiplies_bf16() {
   const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed && tile_width().lanes == 16;
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
 Routine onednn_product(const MatrixProduct& product, DType dtype) {
@@ -194,17 +195,21 @@ Routine onednn_product(const MatrixProduct& product, DType dtype) {
   const memory::desc result =
       layout(product.rows, product.columns, {product.rows * product.columns, product.columns, 1});
   Sequence sequence;
-  sequence.add<dnnl::matmul>({engine(), lhs, rhs, result, attributes()},
-                             {{DNNL_ARG_DST, {result, 0}}, {DNNL_ARG_SRC, {lhs, 1}}, {DNNL_ARG_WEIGHTS, {rhs, 2}}});
+  detail::run_on_large_stack([&] {
+    sequence.add<dnnl::matmul>({engine(), lhs, rhs, result, attributes()},
+                               {{DNNL_ARG_DST, {result, 0}}, {DNNL_ARG_SRC, {lhs, 1}}, {DNNL_ARG_WEIGHTS, {rhs, 2}}});
+  });
   return sequence.finish();
 }
 
 bool is_reference(const Routine& routine) { return routine.note.find("ref:") != std::string::npos; }
 
 Routine onednn_conv(const ir::Operation& operation, const ConvArrays& arrays) {
-  Routine routine = make_conv(operation, arrays, false);
-  // Copying to a layout that it has a real kernel for is cheap in comparison.
-  return is_reference(routine) ? make_conv(operation, arrays, true) : routine;
+  return detail::on_large_stack([&] {
+    Routine routine = make_conv(operation, arrays, false);
+    // Copying to a layout that it has a real kernel for is cheap in comparison.
+    return is_reference(routine) ? make_conv(operation, arrays, true) : routine;
+  });
 }
 
 }  // namespace plait::cpu

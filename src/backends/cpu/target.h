@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+namespace plait::cpu {
+
+/// The processor that all CPU kernels are for: the host's, or one with no more than what `PLAIT_CPU` names.
+struct Target {
+  /// As LLVM spells them.
+  std::string processor, features;
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  /// Whether masked loads and stores cost no more than plain ones.
+  bool has_cheap_masks = false;
+};
+
+/// The first call also limits Highway and oneDNN to it, so it comes before any use of them. Both are Plait's private
+/// copies, and a host program's own keep their settings.
+const Target& target();
+
+}  // namespace plait::cpu
