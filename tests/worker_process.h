@@ -49,6 +49,8 @@ class WorkerProcess {
   /// "grpc://127.0.0.1:port".
   const std::string& address() const { return address_; }
 
+  pid_t id() const { return id_; }
+
   /// Returns once all of its threads have stopped.
   void stop() const {
     kill(id_, SIGSTOP);

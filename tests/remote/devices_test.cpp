@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "host/small_stack.h"
 #include "support.h"
 #include "together.h"
 
@@ -161,6 +162,14 @@ TEST_F(RemoteDevices, StreamLargeTensors) {
   const Tensor back = (x.to(there) + 1).to(Device());
   const auto mistakes = jit([](Tensor sent, Tensor returned) { return sum(returned != sent + 1); });
   EXPECT_EQ(mistakes(x, back).item<int>(), 0);
+}
+
+TEST(RemoteStack, ASmallOneServesAndCalls) {
+  on_small_stacks([] {
+    const Worker worker = local_worker();
+    const Tensor x = ones({1000, 1000}).to(connect(worker.address(), {}).front());
+    EXPECT_EQ(jit([](Tensor y) { return sum(y * 2); })(x + 1).item<int>(), 4'000'000);
+  });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Deadlines, cancelling, and the loss of either side.
 
+#include "backends/remote/client.h"
 #include "support.h"
 #include "together.h"
 
@@ -121,6 +122,52 @@ TEST(RemoteFailures, AStoppedWorkerIsNamedToEveryCallerInTime) {
     }
   });
   EXPECT_LT(std::chrono::steady_clock::now() - start, 8s);
+}
+
+TEST(RemoteFailures, AWorkerMayPauseForMostOfTheStallTimeout) {
+  const WorkerProcess worker(program_path("plait"));
+  const Device there = connect(worker.address(), {.stall_timeout = 5s}).front();
+  // A ping is sent at once for a large message, to measure the bandwidth.
+  worker.stop();
+  const Tensor sent = ones({1'000'000}).to(there);
+  std::jthread resumer([&] {
+    std::this_thread::sleep_for(3500ms);
+    kill(worker.id(), SIGCONT);
+  });
+  EXPECT_EQ(sum(sent).item<float>(), 1'000'000);
+}
+
+TEST(RemoteFailures, AFailedTensorThatIsDroppedDuringAQuestionIsForgotten) {
+  const Worker worker = local_worker();
+  const Device there = connect(worker.address(), {.deadline = 1s}).front();
+  Connection& connection = static_cast<Client&>(there.backend()).connection();
+  const Tensor start = tensor(0.0).to(there);
+  Tensor dropped = loop_forever(start);
+  const Id id = connection.new_ids(0) - 1;
+  const Tensor kept = dropped + start;
+  std::jthread dropper([&] {
+    std::this_thread::sleep_for(200ms);
+    dropped = Tensor();
+  });
+  EXPECT_REFUSED(wait(there), "deadline");
+  dropper.join();
+  EXPECT_FALSE(connection.has_failed(id));
+  EXPECT_TRUE(connection.has_failed(connection.new_ids(0) - 1));
+}
+
+TEST(RemoteFailures, AForkedChildMayDestroyItsParentsWorker) {
+  std::optional<Worker> worker(std::in_place, WorkerOptions{.listen = "127.0.0.1:0"});
+  const Device there = connect(worker->address(), {}).front();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);  // Turns a hang into a failure.
+    worker.reset();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(computes(there));
 }
 
 TEST(RemoteFailures, AWorkerEndsCleanlyWhileItComputes) {

@@ -94,15 +94,44 @@ TEST(RemoteSafety, OnlyLoopbackGoesWithoutTlsAndAToken) {
   EXPECT_REFUSED(Worker({.listen = "127.0.0.1:0", .token = "short"}), "at least 16 bytes");
 }
 
+/// Writes the files `name` and `name`.key.
+void make_certificate(const ScratchFolder& folder, const std::string& name, const std::string& host) {
+  const std::string command =
+      "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=" + name +
+      " -addext subjectAltName=" + host + " -keyout '" + folder.path(name + ".key") + "' -out '" + folder.path(name) +
+      "'";
+  ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor): as the manual says to.
+}
+
+TEST(RemoteSafety, ACertificateIsCheckedAgainstTheNameThatWasDialled) {
+  const ScratchFolder folder;
+  make_certificate(folder, "worker", "DNS:localhost");
+  const ConnectOptions options{token, folder.read("worker")};
+  for (const char* listen : {"localhost:0", "127.0.0.1:0"}) {
+    const Worker worker({.listen = listen,
+                         .token = token,
+                         .certificate_chain = options.trusted_certificates,
+                         .private_key = folder.read("worker.key")});
+    const std::string port = worker.address().substr(worker.address().rfind(':'));
+    EXPECT_TRUE(computes(connect("grpc://localhost" + port, options).front()));
+    EXPECT_TRUE(computes(connect("grpc://LocalHost" + port, options).front()));
+    EXPECT_REFUSED(connect("grpc://127.0.0.1" + port, options), "cannot be reached");
+    EXPECT_REFUSED(Worker({.listen = "localhost" + port}), "check that the port is free");
+  }
+}
+
+TEST(RemoteSafety, NamesGoThroughTheSystemsResolver) {
+  // Only the C library reads this short form of 127.0.0.1.
+  EXPECT_EQ(to_string(Address::parse("test", "127.1:80").resolve("test").at(0)), "127.0.0.1:80");
+  for (const Address& each : Address::parse("test", "localhost:80").resolve("test")) EXPECT_TRUE(each.is_loopback());
+  const Worker worker({.listen = "localhost:0"});
+  EXPECT_TRUE(worker.address().starts_with("grpc://localhost:"));
+  EXPECT_TRUE(computes(connect(worker.address(), {}).front()));
+}
+
 TEST(RemoteSafety, TlsAndTheTokenAreBothChecked) {
   const ScratchFolder folder;
-  for (const std::string name : {"worker", "stranger"}) {
-    const std::string command =
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=" + name +
-        " -addext subjectAltName=IP:127.0.0.1 -keyout '" + folder.path(name + ".key") + "' -out '" + folder.path(name) +
-        "'";
-    ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor): as the manual says to.
-  }
+  for (const char* name : {"worker", "stranger"}) make_certificate(folder, name, "IP:127.0.0.1");
   const WorkerProcess worker(program_path("plait"),
                              {"--tls-cert", folder.path("worker"), "--tls-key", folder.path("worker.key")},
                              {"PLAIT_TOKEN=" + token});

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/stack.h"
+
 namespace plait::remote {
 namespace {
 
@@ -32,7 +34,7 @@ std::shared_ptr<Stream> dial_if_safe(const std::string& name, const Address& add
          options.stall_timeout.count(), " ms");
   }
   check_not_forked(name);
-  return dial(address, options.trusted_certificates, options.stall_timeout);
+  return detail::on_large_stack([&] { return dial(address, options.trusted_certificates, options.stall_timeout); });
 }
 
 }  // namespace
@@ -63,12 +65,19 @@ bool Connection::has_failed(Id id) const {
 void Connection::note_failed(const std::vector<Id>& ids) {
   const std::scoped_lock lock(failed_mutex_);
   failed_.insert(ids.begin(), ids.end());
+  for (const Release& release : recent_releases_) failed_.erase(release.id);
   any_failed_.store(!failed_.empty(), std::memory_order_release);
 }
 
 void Connection::forget_failed(Id id) {
-  if (!any_failed_.load(std::memory_order_acquire)) return;
+  // A question is counted before it is written, and an answer after its failures are noted.
+  const std::uint32_t answered = answers_.load(), asked = questions_.load();
+  if (asked == answered && !any_failed_.load(std::memory_order_acquire)) return;
   const std::scoped_lock lock(failed_mutex_);
+  if (asked != answered) recent_releases_.push_back({id, asked});
+  while (!recent_releases_.empty() && static_cast<std::int32_t>(answered - recent_releases_.front().asked) >= 0) {
+    recent_releases_.pop_front();
+  }
   failed_.erase(id);
   any_failed_.store(!failed_.empty(), std::memory_order_release);
 }
@@ -103,24 +112,30 @@ void Connection::defer(const Fields& request, Piece body) {
   channel_->write(request.bytes(), std::move(body));
 }
 
-void Connection::release(Id id, std::size_t bytes) noexcept {
+void Connection::release(Id id, std::size_t bytes) noexcept try {
   if (!is_open()) return;
-  forget_failed(id);
   channel_->write(Fields(Request::release).number(id).bytes());
+  forget_failed(id);
   const std::size_t deferred = deferred_bytes_ += bytes + bytes_in_a_handle;
   if (deferred <= most_deferred) return;
   deferred_bytes_.store(0, std::memory_order_relaxed);
   channel_->flush();
+} catch (const std::bad_alloc&) {
+  channel_->close("out of memory");  // Part of a request may have been written.
 }
 
 void Connection::ask(const Fields& request, detail::FunctionRef<void(Channel&)> read_answer) {
   check_not_forked(name_);
   std::unique_lock asking(asking_);
-  channel_->write(request.bytes());
   const std::uint32_t turn = questions_++;
-  asking.unlock();
-  deferred_bytes_.store(0, std::memory_order_relaxed);
-  channel_->flush();
+  try {
+    channel_->write(request.bytes());
+    asking.unlock();
+    deferred_bytes_.store(0, std::memory_order_relaxed);
+    channel_->flush();
+  } catch (const std::bad_alloc&) {
+    channel_->close("out of memory");  // Later callers wait for this turn, so it must still be taken.
+  }
 
   for (std::uint32_t seen = answers_.load(); seen != turn; seen = answers_.load()) answers_.wait(seen);
   const auto pass_turn = [](std::atomic<std::uint32_t>* answers) {

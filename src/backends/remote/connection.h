@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <unordered_set>
 
@@ -57,10 +58,15 @@ class Connection {
   std::atomic<Id> next_id_ = 0;
   std::atomic<std::size_t> deferred_bytes_ = 0;
   std::mutex asking_;
-  std::uint32_t questions_ = 0;
-  std::atomic<std::uint32_t> answers_ = 0;
+  std::atomic<std::uint32_t> questions_ = 0, answers_ = 0;
   mutable std::mutex failed_mutex_;
   std::unordered_set<Id> failed_;
+  /// Ids that were released when `asked` questions had been written. The answers to those may still list them.
+  struct Release {
+    Id id;
+    std::uint32_t asked;
+  };
+  std::deque<Release> recent_releases_;
   /// Lets warm calls skip the lock.
   std::atomic<bool> any_failed_ = false;
 };

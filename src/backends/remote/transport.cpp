@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "base/immortal.h"
+#include "base/threads.h"
 #include "plait/base/error.h"
 
 namespace plait::remote {
@@ -93,10 +94,12 @@ Message to_message(grpc_byte_buffer* buffer) {
 class Settings {
  public:
   explicit Settings(milliseconds stall_timeout) {
-    const auto half = static_cast<int>(std::clamp<std::int64_t>(stall_timeout.count() / 2, 1, INT_MAX / 2));
-    set(GRPC_ARG_KEEPALIVE_TIME_MS, half);
-    set(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half);
-    set("grpc.http2.ping_timeout_ms", half);  // For the pings that measure bandwidth, which hold the others up.
+    const auto timeout = static_cast<int>(std::clamp<std::int64_t>(stall_timeout.count(), 4, INT_MAX / 4));
+    // A pause may begin just as a ping arrives, so each ping gets the whole timeout.
+    set(GRPC_ARG_KEEPALIVE_TIME_MS, timeout / 4);
+    set(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, timeout);
+    set("grpc.http2.ping_timeout_ms", timeout);  // For the pings that measure bandwidth, which hold the others up.
+    set(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, std::max(timeout, 20'000));  // This is the time allowed for connecting.
     set(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     set(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     set(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, longest_message);
@@ -115,6 +118,13 @@ class Settings {
     set(GRPC_ARG_ENABLE_CHANNELZ, 0);
   }
 
+  /// The name that a worker's certificate must have. It must outlive this.
+  Settings& with_authority(const std::string& name) {
+    list_.push_back(
+        {GRPC_ARG_STRING, const_cast<char*>(GRPC_ARG_DEFAULT_AUTHORITY), {.string = const_cast<char*>(name.c_str())}});
+    return *this;
+  }
+
   const grpc_channel_args* get() {
     all_ = {list_.size(), list_.data()};
     return &all_;
@@ -128,6 +138,19 @@ class Settings {
   std::vector<grpc_arg> list_;
   grpc_channel_args all_{};
 };
+
+/// gRPC's own resolver knows only DNS and /etc/hosts, so it is given numbers. They must all be of one family.
+std::string target_of(const Address& address) {
+  const std::vector<Address> found = address.resolve("connect");
+  const auto is_ipv6 = [](const Address& each) { return each.host.starts_with('['); };
+  const bool has_ipv6 = std::ranges::any_of(found, is_ipv6);
+  std::string target = has_ipv6 ? "ipv6:" : "ipv4:";
+  for (const Address& each : found) {
+    target += to_string(has_ipv6 && !is_ipv6(each) ? Address{"[::ffff:" + each.host + "]", each.port} : each) + ',';
+  }
+  target.pop_back();
+  return target;
+}
 
 /// What the two sides of a stream have in common. Each operation in progress keeps it alive.
 class Call : public Stream, public std::enable_shared_from_this<Call> {
@@ -166,7 +189,11 @@ class Call : public Stream, public std::enable_shared_from_this<Call> {
 
   void begin(const grpc_op& operation, std::function<void(bool)> done = nullptr) {
     void* tag = Completion::of([self = shared_from_this(), done = std::move(done)](bool succeeded) {
-      if (done) done(succeeded);
+      try {
+        if (done) done(succeeded);
+      } catch (const std::bad_alloc&) {  // On gRPC's thread it would end the process.
+        self->end("out of memory");
+      }
     });
     if (grpc_call_start_batch(call_, &operation, 1, tag, nullptr) != GRPC_CALL_OK) {
       Completion::run(static_cast<grpc_completion_queue_functor*>(tag), 0);
@@ -246,14 +273,15 @@ class ServerCall final : public Call {
 
 std::shared_ptr<Stream> dial(const Address& address, const std::string& trusted_certificates,
                              milliseconds stall_timeout) {
+  const std::string target = target_of(address), name = to_string(address);
+  const detail::ThreadStartScope scope;
   grpc_completion_queue* completions = queue();
   grpc_channel_credentials* credentials =
       trusted_certificates.empty()
           ? grpc_insecure_credentials_create()
           : grpc_ssl_credentials_create_ex(trusted_certificates.c_str(), nullptr, nullptr, nullptr);
-  const char* resolver = !address.is_loopback() ? "dns:///" : address.host.starts_with('[') ? "ipv6:" : "ipv4:";
   grpc_channel* channel =
-      grpc_channel_create(detail::text(resolver, address).c_str(), credentials, Settings(stall_timeout).get());
+      grpc_channel_create(target.c_str(), credentials, Settings(stall_timeout).with_authority(name).get());
   grpc_channel_credentials_release(credentials);
   const std::shared_ptr<grpc_channel> connection(channel, grpc_channel_destroy);
   const auto call = std::make_shared<ClientCall>(
@@ -266,6 +294,8 @@ class Listener::Server {
  public:
   Server(const Address& address, const std::string& certificate_chain, const std::string& private_key, Accept accept)
       : accept_(std::move(accept)) {
+    const std::vector<Address> found = address.resolve("worker");
+    const detail::ThreadStartScope scope;
     grpc_completion_queue* completions = queue();
     server_ = grpc_server_create(Settings(stall_timeout_of_clients).get(), nullptr);
     grpc_server_register_completion_queue(server_, completions, nullptr);
@@ -275,7 +305,13 @@ class Listener::Server {
         certificate_chain.empty() ? grpc_insecure_server_credentials_create()
                                   : grpc_ssl_server_credentials_create_ex(
                                         nullptr, &identity, 1, GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE, nullptr);
-    port = grpc_server_add_http2_port(server_, to_string(address).c_str(), credentials);
+    // The first address settles the port. A name may list others that this machine lacks, as ::1 without IPv6.
+    for (const Address& each : found) {
+      if (found.size() > 1 && !each.is_of_this_machine()) continue;
+      port = grpc_server_add_http2_port(server_, to_string(Address{each.host, port > 0 ? port : each.port}).c_str(),
+                                        credentials);
+      if (port <= 0) break;
+    }
     grpc_server_credentials_release(credentials);
     if (port <= 0) {
       grpc_server_destroy(server_);
@@ -303,7 +339,10 @@ class Listener::Server {
       grpc_metadata_array_destroy(&metadata_);
       metadata_ = {};
       if (!has_come) return no_more_clients->set_value();
-      accept_(std::make_shared<ServerCall>(call_));
+      try {
+        accept_(std::make_shared<ServerCall>(call_));
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): this client is dropped, and the others go on.
+      }
       await_client();
     });
     grpc_server_request_registered_call(server_, session_method_, &call_, &deadline_, &metadata_, nullptr, queue(),

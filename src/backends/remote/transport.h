@@ -40,7 +40,7 @@ class Stream {
   virtual void close(const std::string& reason) = 0;
 };
 
-/// A stream on a new connection, which ends if the other side is silent for `stall_timeout` despite pings. It uses TLS
+/// A stream on a new connection, which ends if the other side is silent for `stall_timeout` after a ping. It uses TLS
 /// if there are `trusted_certificates`.
 std::shared_ptr<Stream> dial(const Address& address, const std::string& trusted_certificates,
                              std::chrono::milliseconds stall_timeout);

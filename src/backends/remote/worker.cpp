@@ -6,10 +6,12 @@
 #include <list>
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "backends/remote/session.h"
 #include "base/allowance.h"
+#include "base/stack.h"
 #include "runtime/platforms.h"
 
 namespace plait::remote {
@@ -72,6 +74,7 @@ class Worker::Server {
   }
 
   std::string address;
+  const pid_t process = getpid();
 
  private:
   struct Visit {
@@ -122,9 +125,13 @@ class Worker::Server {
   std::optional<Listener> listener_;
 };
 
-Worker::Worker(WorkerOptions options) : server_(std::make_unique<Server>(std::move(options))) {}
+Worker::Worker(WorkerOptions options)
+    : server_(detail::on_large_stack([&] { return std::make_unique<Server>(std::move(options)); })) {}
 
-Worker::~Worker() = default;
+Worker::~Worker() {
+  // A forked child has none of the server's threads to stop or wait for.
+  if (server_->process != getpid()) std::ignore = server_.release();
+}
 
 const std::string& Worker::address() const { return server_->address; }
 
