@@ -81,7 +81,7 @@ add_test(NAME cli COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cli/u
 if(PLAIT_MPI)
   add_executable(mpi_ranks mpi/ranks/ranks.cpp)
   target_compile_options(mpi_ranks PRIVATE -O0)
-  target_include_directories(mpi_ranks PRIVATE .)
+  target_include_directories(mpi_ranks PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(mpi_ranks PRIVATE plait::mpi MPI::MPI_C GTest::gtest_main)
   target_link_libraries(mpi_tests PRIVATE plait::mpi)
   add_dependencies(mpi_tests mpi_ranks loopback_only)
@@ -90,9 +90,11 @@ if(PLAIT_MPI)
   # Open MPI frees little of what it allocates, so ranks are not checked for leaks.
   set(mpirun "LSAN_OPTIONS=detect_leaks=0"
              "LD_PRELOAD='$<TARGET_FILE:loopback_only>' '${MPIEXEC_EXECUTABLE}' --allow-run-as-root --timeout 300"
-             "--oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm")
+             "--mca pml ob1 --mca btl self,sm")
   list(JOIN mpirun " " mpirun)
-  set_property(TARGET mpi_tests examples_tests APPEND PROPERTY COMPILE_DEFINITIONS MPIRUN="${mpirun}")
+  set_property(TARGET mpi_tests examples_tests APPEND PROPERTY COMPILE_DEFINITIONS
+               MPIRUN="${mpirun} --oversubscribe --bind-to none")
+  target_compile_definitions(mpi_tests PRIVATE PLAIN_MPIRUN="${mpirun}")
 endif()
 
 # Sanitizers see neither generated code nor oneDNN, so more random programs run with a guard page after each buffer.
@@ -113,6 +115,8 @@ if(avx2)
   add_fuzz_run(avx2 2000 "PLAIT_CPU=haswell;PLAIT_GUARD_PAGES=1")
   add_test(NAME cpu_avx2 COMMAND cpu_tests)
   set_tests_properties(cpu_avx2 PROPERTIES ENVIRONMENT "PLAIT_CPU=haswell;PLAIT_GUARD_PAGES=1;PLAIT_THREADS=3")
+  add_test(NAME nn_avx2 COMMAND nn_tests)
+  set_tests_properties(nn_avx2 PROPERTIES ENVIRONMENT PLAIT_CPU=haswell)
 endif()
 
 # With no arguments it runs for ten minutes.
@@ -167,11 +171,16 @@ add_outside_project(outside)
 if(PLAIT_ONNX)
   add_outside_project(with_onnx -DAFFINE_MODEL=${CMAKE_CURRENT_SOURCE_DIR}/cli/affine.onnx)
 endif()
+if(PLAIT_ONNX AND PLAIT_REMOTE)
+  add_test(NAME hosts COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/outside/check_hosts.py
+                              $<$<BOOL:${PLAIT_MPI}>:--mpi> ${PROJECT_BINARY_DIR} ${prefix} COMMAND_EXPAND_LISTS)
+  set_tests_properties(hosts PROPERTIES FIXTURES_REQUIRED installed SKIP_RETURN_CODE 77 LABELS toolchain RESOURCE_LOCK apt)
+endif()
 find_program(PLAIT_GCC_12 g++-12)
 if(PLAIT_GCC_12)
   add_test(NAME package COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/outside/check_package.py
                                 ${PROJECT_BINARY_DIR} ${PLAIT_GCC_12} $<$<BOOL:${PLAIT_ONNX}>:--onnx> COMMAND_EXPAND_LISTS)
-  set_tests_properties(package PROPERTIES LABELS toolchain)
+  set_tests_properties(package PROPERTIES LABELS toolchain RESOURCE_LOCK apt)
 endif()
 
 # This compiles the whole library again, so it runs only where ccache has just seen it.

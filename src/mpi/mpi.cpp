@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <future>
@@ -12,7 +11,9 @@
 #include <string>
 #include <thread>
 
-#include "base/immortal.h"
+#include "base/threads.h"
+#include "mpi/binding.h"
+#include "mpi/heartbeat.h"
 #include "runtime/transport.h"
 
 namespace plait::mpi {
@@ -22,16 +23,9 @@ using Clock = std::chrono::steady_clock;
 using detail::text;
 using runtime::GroupError;
 
-/// What all groups of this process share.
-struct Library {
-  /// Held around each use of MPI, which is all that a host's `MPI_THREAD_SERIALIZED` asks for, and never while waiting.
-  std::mutex mutex;
-  /// Memory that transfers which were given up on may still touch.
-  std::vector<std::shared_ptr<const void>> abandoned;
-  std::atomic<bool> lost_a_rank = false;
-};
-
-Library& library() { return detail::immortal<Library>(); }
+std::chrono::milliseconds time_since(Clock::time_point start) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+}
 
 int asked(int (*question)(int*)) {
   int answer = 0;
@@ -55,10 +49,11 @@ void check(int code) {
   throw GroupError(text("mpi: ", std::string_view(message, length)));
 }
 
-/// Whether all of the requests end within `deadline`. Those that do become null.
-bool finish_within(std::span<MPI_Request> requests, std::chrono::milliseconds deadline) {
-  const Clock::time_point start = Clock::now();
-  for (;;) {
+/// Whether all of the requests end before `is_overdue`, which is told when the wait began. Those that do become null.
+bool finish(std::span<MPI_Request> requests, detail::FunctionRef<bool(Clock::time_point)> is_overdue) {
+  const auto end_wait = [](std::atomic<int>* waits) { --*waits; };
+  std::unique_ptr<std::atomic<int>, decltype(end_wait)> long_wait;
+  for (const Clock::time_point start = Clock::now();;) {
     {
       const std::scoped_lock lock(library().mutex);
       for (MPI_Request& request : requests) {
@@ -67,13 +62,15 @@ bool finish_within(std::span<MPI_Request> requests, std::chrono::milliseconds de
       }
     }
     if (std::ranges::all_of(requests, [](MPI_Request request) { return request == MPI_REQUEST_NULL; })) return true;
-    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
-    if (waited > deadline) break;
+    if (is_overdue(start)) break;
     // Data moves only while MPI is polled, so sleeping begins when a rank is plainly busy with something else.
-    if (waited < std::chrono::milliseconds(100)) {
+    if (long_wait) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    } else if (time_since(start) < std::chrono::milliseconds(100)) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
+      long_wait.reset(&library().long_waits);
+      ++*long_wait;
     }
   }
   library().lost_a_rank = true;
@@ -83,12 +80,15 @@ bool finish_within(std::span<MPI_Request> requests, std::chrono::milliseconds de
 /// Every transfer is between two ranks and does not block, so a wait can end, and can say whom it was for.
 class MpiTransport final : public runtime::Transport {
  public:
-  MpiTransport(MPI_Comm communicator, int rank, int size, std::chrono::milliseconds deadline)
-      : Transport(rank, size), communicator_(communicator), deadline_(deadline) {}
+  MpiTransport(MPI_Comm communicator, int rank, int size, std::chrono::milliseconds deadline, bool has_heartbeat)
+      : Transport(rank, size),
+        communicator_(communicator),
+        deadline_(deadline),
+        heartbeat_(has_heartbeat ? Heartbeat::start(communicator, rank, size, deadline) : nullptr) {}
 
   ~MpiTransport() override {
     const std::scoped_lock lock(library().mutex);
-    if (failure_.empty() && obstacle() == nullptr) MPI_Comm_free(&communicator_);
+    if (!heartbeat_ && failure_.empty() && obstacle() == nullptr) MPI_Comm_free(&communicator_);
   }
 
  private:
@@ -105,11 +105,7 @@ class MpiTransport final : public runtime::Transport {
       // Each rank begins with its neighbour, so that they do not all send to rank 0 at once.
       for (int offset = 1; offset < size(); ++offset) start(MPI_Irecv, received, size() - offset, transfers);
       for (int offset = 1; offset < size(); ++offset) start(MPI_Isend, sent, offset, transfers);
-      if (finish_within(transfers.requests, deadline_)) return;
-      const auto late = std::ranges::find_if(transfers.requests, [](MPI_Request r) { return r != MPI_REQUEST_NULL; });
-      throw GroupError(text("mpi: rank ", transfers.peers[late - transfers.requests.begin()], " has not answered rank ",
-                            rank(), " for ", deadline_.count(), " ms. It has died, stalled or made fewer calls; if it ",
-                            "is only slow, raise mpi::Options::deadline"));
+      wait_for(transfers);
     } catch (const std::exception& error) {
       failure_ = error.what();
       const std::scoped_lock lock(library().mutex);
@@ -118,6 +114,27 @@ class MpiTransport final : public runtime::Transport {
       }
       throw;
     }
+  }
+
+  void wait_for(Transfers& transfers) const {
+    int late = -1;
+    bool has_remarked = false;
+    const auto is_overdue = [&](Clock::time_point start) {
+      if (time_since(start) <= deadline_) return false;
+      for (std::size_t i = 0; i < transfers.requests.size(); ++i) {
+        if (transfers.requests[i] == MPI_REQUEST_NULL) continue;
+        late = transfers.peers[i];
+        if (!heartbeat_ || time_since(heartbeat_->last_heard_from(late)) > deadline_) return true;
+      }
+      if (!std::exchange(has_remarked, true)) {
+        std::fprintf(stderr, "plait: rank %d is still waiting for rank %d, which is busy elsewhere\n", rank(), late);
+      }
+      return false;
+    };
+    if (finish(transfers.requests, is_overdue)) return;
+    throw GroupError(text("mpi: rank ", late, " has not answered rank ", rank(), " for ", deadline_.count(),
+                          " ms. It has died, stalled or made fewer calls",
+                          heartbeat_ ? "" : "; if it is only slow, raise mpi::Options::deadline"));
   }
 
   /// Starts sending or receiving the message of the rank that is `offset` after this one.
@@ -130,12 +147,14 @@ class MpiTransport final : public runtime::Transport {
     for (std::size_t done = 0; done < messages[peer].size; done += longest_piece) {
       const auto count = static_cast<int>(std::min(longest_piece, messages[peer].size - done));
       transfers.peers.push_back(peer);
-      check(begin(data + done, count, MPI_BYTE, peer, 0, communicator_, &transfers.requests.emplace_back()));
+      check(begin(data + done, count, MPI_BYTE, peer, data_tag, communicator_, &transfers.requests.emplace_back()));
     }
   }
 
   MPI_Comm communicator_;
   std::chrono::milliseconds deadline_;
+  /// Null where the program owns MPI: its own calls could deadlock with the group's, and would look like work.
+  std::shared_ptr<Heartbeat> heartbeat_;
   /// Why the ranks are out of step for good, or empty.
   std::string failure_;
 };
@@ -145,7 +164,7 @@ class MpiTransport final : public runtime::Transport {
 }
 
 /// Initializing and finalizing wait for every rank, have no form that does not block, and belong on one thread. So
-/// they have a thread of their own, and it is the wait for that which has a deadline.
+/// they have a thread of their own, and it is the wait for the first that has a deadline.
 class Lifetime {
  public:
   /// Whether it falls to Plait to initialize MPI, or did.
@@ -156,25 +175,20 @@ class Lifetime {
 
   void initialize(std::chrono::milliseconds deadline) {
     std::unique_lock lock(mutex_);
-    longest_deadline_ = std::max(longest_deadline_, deadline);
     if (!initialized_.valid()) start_thread();
     const std::shared_future<int> initialized = initialized_;
     lock.unlock();
-    if (!is_ready_within(initialized, deadline)) refuse_late_ranks(deadline);
+    constexpr std::chrono::milliseconds longest = std::chrono::years(10);  // More would overflow the clock.
+    if (initialized.wait_for(std::min(deadline, longest)) != std::future_status::ready) refuse_late_ranks(deadline);
     check(initialized.get());
     [[maybe_unused]] static const int registered = on_exit(at_exit, this);
   }
 
  private:
-  template <class Future>
-  static bool is_ready_within(const Future& future, std::chrono::milliseconds deadline) {
-    constexpr std::chrono::milliseconds longest = std::chrono::years(10);  // More would overflow the clock.
-    return future.wait_for(std::min(deadline, longest)) == std::future_status::ready;
-  }
-
   void start_thread() {
     std::promise<int> initialized;
     const std::shared_future<int> code = initialized.get_future();
+    const detail::ThreadStartScope scope;
     std::thread([this, done = std::move(initialized)]() mutable {
       int provided = 0;
       done.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided));
@@ -185,24 +199,19 @@ class Lifetime {
     initialized_ = code;
   }
 
-  /// A process that fails leaves without finalizing, and the launcher then ends the others.
+  /// A process that fails leaves without finalizing, and the launcher then ends the others. One that has finished
+  /// waits for as long as the others work, since leaving would end them too.
   static void at_exit(int status, void* lifetime) {
     Lifetime& self = *static_cast<Lifetime*>(lifetime);
     if (status != 0 || getpid() != self.process_ || library().lost_a_rank || asked(MPI_Finalized) != 0) return;
     const std::scoped_lock lock(self.mutex_);
     self.exiting_.set_value();
-    if (is_ready_within(self.finalized_.get_future(), self.longest_deadline_)) return;
-    std::fputs(text("mpi: this rank is exiting, but not every other did within ", self.longest_deadline_.count(),
-                    " ms. One has stalled; if it is only slow, raise mpi::Options::deadline\n")
-                   .c_str(),
-               stderr);
     std::fflush(nullptr);
-    _exit(EXIT_FAILURE);
+    self.finalized_.get_future().wait();
   }
 
   const pid_t process_ = getpid();
   std::mutex mutex_;
-  std::chrono::milliseconds longest_deadline_{};
   std::shared_future<int> initialized_;
   std::promise<void> exiting_, finalized_;
 };
@@ -223,6 +232,8 @@ bool start_mpi(std::chrono::milliseconds deadline) {
 
 std::shared_ptr<MpiTransport> connect(const Options& options) {
   if (const char* reason = obstacle()) fail("mpi: ", reason);
+  share_the_machine();
+  const bool has_heartbeat = detail::immortal<Lifetime>().is_ours() && asked(MPI_Query_thread) == MPI_THREAD_MULTIPLE;
   // On the heap, since MPI may still write it after a wait that was given up on.
   const auto own = std::make_shared<MPI_Comm>();
   MPI_Request request = MPI_REQUEST_NULL;
@@ -232,7 +243,8 @@ std::shared_ptr<MpiTransport> connect(const Options& options) {
     fail("mpi: ", options.communicator.value_or(0), " is no communicator");
   check(MPI_Comm_idup(given, own.get(), &request));
   lock.unlock();
-  const bool all_came = finish_within({&request, 1}, options.deadline);
+  const bool all_came =
+      finish({&request, 1}, [&](Clock::time_point start) { return time_since(start) > options.deadline; });
   lock.lock();
   if (!all_came) {
     library().abandoned.push_back(own);
@@ -242,7 +254,7 @@ std::shared_ptr<MpiTransport> connect(const Options& options) {
   check(MPI_Comm_set_errhandler(*own, MPI_ERRORS_RETURN));
   check(MPI_Comm_rank(*own, &rank));
   check(MPI_Comm_size(*own, &size));
-  return std::make_shared<MpiTransport>(*own, rank, size, options.deadline);
+  return std::make_shared<MpiTransport>(*own, rank, size, options.deadline, has_heartbeat);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "transforms/agreement.h"
 
-#include <algorithm>
 #include <array>
 
 #include "plait/transforms/replicas.h"
@@ -10,7 +9,8 @@
 namespace plait::detail {
 namespace {
 
-/// Ranks on unlike processors, or with unlike numbers of threads, may round differently. One call in so many looks.
+/// Ranks on unlike processors, or with unlike numbers of threads, may round differently. One call in so many looks,
+/// and gives them all the variables of rank 0 if so.
 constexpr std::uint64_t calls_between_audits = 256;
 
 /// The words that each rank sends. Its keys follow, and then whether it doubts each variable.
@@ -51,7 +51,7 @@ Agreement::Agreement(const Specialization& trace, const Launch& launch, std::spa
   own.insert(own.end(), doubts.begin(), doubts.end());
 
   const std::vector<std::uint64_t> all = transport_.all_gather(own);
-  int drifted = 0;
+  bool have_drifted = false;
   for (int rank = 0; rank < transport_.size(); ++rank) {
     const std::span words = std::span(all).subspan(rank * own.size(), own.size());
     if (words[arguments_word] != all[arguments_word] || words[captures_word] != all[captures_word]) {
@@ -59,16 +59,12 @@ Agreement::Agreement(const Specialization& trace, const Launch& launch, std::spa
            words[arguments_word] != all[arguments_word] ? "an argument" : "a captured one",
            ". Pass what differs between ranks as a PerReplica argument");
     }
-    if (words[variables_word] != all[variables_word]) drifted = rank;
+    if (words[variables_word] != all[variables_word]) have_drifted = true;
     for (std::size_t i = 0; i < uses.size(); ++i) doubts[i] |= words[first_doubt + i];
-  }
-  if (drifted != 0 && std::ranges::count(doubts, 1) == 0) {
-    fail(trace.function, ": the variables of ranks 0 and ", drifted, " have drifted apart. Give every rank the same ",
-         "kind of processor and the same number of cores");
   }
   for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = tensor(all[first_key_word + i]);
   for (std::size_t i = 0; i < uses.size(); ++i) {
-    if (doubts[i] != 0 || drifted != 0) broadcast(*uses[i].variable);
+    if (doubts[i] != 0 || have_drifted) broadcast(*uses[i].variable);
   }
 }
 

@@ -14,9 +14,9 @@ namespace {
 class Mpi : public testing::Test {
  protected:
   /// Runs some tests of ranks/ranks.cpp on real ranks, and returns mpirun's exit status.
-  int launch(int ranks, const std::string& tests) {
+  int launch(int ranks, const std::string& tests, const std::string& launcher = MPIRUN) {
     const std::string command =
-        detail::text(MPIRUN " -n ", ranks, " '", program_path("mpi_ranks").string(),
+        detail::text(launcher, " -n ", ranks, " '", program_path("mpi_ranks").string(),
                      "' --gtest_color=no --gtest_filter='", tests, "' > '", folder.path("output"), "' 2>&1");
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user runs it.
     output = folder.read("output");
@@ -54,11 +54,30 @@ TEST_F(Mpi, NamesARankThatStallsOrLeaves) {
   }
 }
 
-TEST_F(Mpi, ARankThatStallsBeforeJoiningOrAtTheEndEndsTheJob) {
+TEST_F(Mpi, ARankThatNeverJoinsOrDeadlocksEndsTheJob) {
   EXPECT_EQ(launch(2, "Lost.NeverJoins"), 3) << output;
   EXPECT_TRUE(printed("not every rank called mpi::world within 1000 ms"));
-  EXPECT_EQ(launch(2, "Lost.NeverExits"), 1) << output;
-  EXPECT_TRUE(printed("not every other did within 3000 ms"));
+  EXPECT_EQ(launch(2, "Lost.WaitsInAnotherGroup"), 3) << output;
+}
+
+TEST_F(Mpi, ARankMayWorkAloneForAnyTime) {
+  EXPECT_EQ(launch(3, "Alone.RankZeroWorksPastTheDeadline"), 0) << output;
+  EXPECT_TRUE(printed("still waiting for rank 0"));
+  EXPECT_EQ(launch(2, "Alone.RankZeroOutlastsTheOthers"), 0) << output;
+  EXPECT_TRUE(printed("rank 0 has finished"));
+}
+
+TEST_F(Mpi, RanksShareTheMachineUnlessTheUserChoseABinding) {
+  const auto launch_one = [&](const std::string& tests, const std::string& binding) {
+    EXPECT_EQ(launch(1, tests, "env -u PLAIT_THREADS " PLAIN_MPIRUN " " + binding), 0) << output;
+    return output.substr(output.find("a pool of"), output.find(" cores\n") - output.find("a pool of"));
+  };
+  const std::string unbound = launch_one("Cores.*", "--bind-to none");
+  EXPECT_EQ(launch_one("Cores.*", ""), unbound);
+  EXPECT_EQ(launch_one("Cores.AreCounted*", ""), unbound);
+  for (const char* binding : {"--bind-to hwthread", "--map-by slot:PE=1"}) {
+    EXPECT_EQ(launch_one("Cores.*", detail::text("--use-hwthread-cpus ", binding)), "a pool of 1 on 1");
+  }
 }
 
 TEST_F(Mpi, ARankThatDiesEndsTheJob) {

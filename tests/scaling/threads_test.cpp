@@ -91,7 +91,7 @@ TEST(RankThreads, NeverDriftApart) {
   });
 }
 
-TEST(RankThreads, ReportRanksThatRoundDifferently) {
+TEST(RankThreads, RanksThatRoundDifferentlyAreBroughtBackTogether) {
   on_thread_ranks(2, 1, [](const Replicas& group) {
     const auto next = custom_op("test.next", [](Tensor x) {
                         return x + 1;
@@ -100,10 +100,10 @@ TEST(RankThreads, ReportRanksThatRoundDifferently) {
     });
     const Variable count(tensor(0.0));
     const auto step = jit([&] { count.assign(next(count.value())); });
-    const auto take_steps = [&] {
-      for (int call = 0; call < 256; ++call) group.run(step);
-    };
-    EXPECT_REFUSED(take_steps(), "ranks 0 and 1 have drifted apart");
+    for (int call = 0; call < 255; ++call) group.run(step);
+    EXPECT_EQ(count.value().item<float>() == 255, group.rank() == 0);
+    group.run(step);
+    EXPECT_NEAR(count.value().item<float>(), 256, 0.002);
   });
 }
 

@@ -11,8 +11,8 @@ namespace plait::mpi {
 
 /// How `world` makes its group.
 struct Options {
-  /// How long a rank waits for the others at any one point. It must cover what one of them does alone before its
-  /// first call, between two, or after its last, such as compiling or saving.
+  /// How long a rank waits for another to call `world`, and after that for one that shows no sign of life. A rank may
+  /// work alone for any time, unless the program initialized MPI itself: only calls of the group then count as signs.
   std::chrono::milliseconds deadline = std::chrono::minutes(5);
   /// `MPI_Comm_c2f` of the ranks to join, where that is not all of them.
   std::optional<int> communicator;

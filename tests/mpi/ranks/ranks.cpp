@@ -7,7 +7,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <future>
+#include <thread>
 
+#include "base/threads.h"
+#include "new_process.h"
 #include "scaling/training.h"
 
 namespace plait {
@@ -85,6 +88,31 @@ TEST(Hosted, LeaveTheHostsMpiAlone) {
   EXPECT_REFUSED(count_replicas(group), "finalized");
 }
 
+TEST(Alone, RankZeroWorksPastTheDeadline) {
+  count_replicas(mpi::world());
+  const Replicas group = mpi::world({Device()}, {.deadline = 2s});
+  if (group.rank() == 0) std::this_thread::sleep_for(4s);
+  EXPECT_EQ(count_replicas(group), 3);
+}
+
+TEST(Alone, RankZeroOutlastsTheOthers) {
+  if (mpi::world({Device()}, {.deadline = 3s}).rank() != 0) return;
+  std::this_thread::sleep_for(5s);
+  std::puts("rank 0 has finished");
+}
+
+void multiply() { EXPECT_EQ(max(matmul(ones({256, 256}), ones({256, 256}))).item<int>(), 256); }
+
+TEST(Cores, AreUsedBeforeJoining) { multiply(); }
+
+TEST(Cores, AreCountedAfterJoining) {
+  EXPECT_EQ(count_replicas(mpi::world()), 1);
+  multiply();
+  const std::vector workers = threads_named("plait-pool");
+  for (const auto& worker : workers) EXPECT_EQ(status("Cpus_allowed", worker), status("Cpus_allowed"));
+  std::printf("a pool of %zu on %d cores\n", workers.size() + 1, detail::CoreSet::of_this_thread().count());
+}
+
 /// Rank 1 meets this fate between two calls. Rank 0 prints the errors of its next two, and fails.
 void lose_a_rank(void (*fate)()) {
   // Starting and compiling may take a while on a busy machine, so they come before the short deadline.
@@ -116,8 +144,11 @@ TEST(Lost, NeverJoins) {
     std::exit(3);
   }
 }
-TEST(Lost, NeverExits) {
-  if (mpi::world({Device()}, {.deadline = 3s}).rank() == 1) pause();
+TEST(Lost, WaitsInAnotherGroup) {
+  count_replicas(mpi::world());
+  const std::array groups = {mpi::world({Device()}, {.deadline = 1s}), mpi::world({Device()}, {.deadline = 1s})};
+  EXPECT_REFUSED(count_replicas(groups.at(groups[0].rank())), "has not answered");
+  std::exit(HasFailure() ? 1 : 3);
 }
 TEST(Lost, Dies) {
   lose_a_rank([] { std::raise(SIGKILL); });
