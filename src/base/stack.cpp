@@ -1,7 +1,7 @@
 // The thread changes stacks rather than hand its work to another. That takes microseconds, keeps its thread-local
 // state, and works in a process that may start no more threads.
 
-#include "base/stack.h"
+#include "plait/base/stack.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "base/stack.h"
+#include "plait/base/stack.h"
 
 namespace plait::detail {
 namespace {

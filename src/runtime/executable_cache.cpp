@@ -4,9 +4,9 @@
 #include "base/hash.h"
 #include "base/immortal.h"
 #include "base/lru_cache.h"
-#include "base/stack.h"
 #include "ir/control.h"
 #include "ir/label.h"
+#include "plait/base/stack.h"
 #include "plait/runtime/profiler.h"
 #include "runtime/stages.h"
 

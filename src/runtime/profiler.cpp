@@ -64,7 +64,10 @@ class Listeners {
 
   void tell(std::size_t shard, const Finished& finished) {
     const std::scoped_lock own(shards_.at(shard).mutex);
-    for (Recording* recording : recordings_) recording->add(shard, finished);
+    try {
+      for (Recording* recording : recordings_) recording->add(shard, finished);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a destructor calls this, so the event is lost.
+    }
   }
 
   void lock() {

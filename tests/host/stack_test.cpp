@@ -1,6 +1,6 @@
 // Nothing depends on the size of the caller's stack.
 
-#include "base/stack.h"
+#include <plait/base/stack.h>
 
 #include <gtest/gtest.h>
 #include <plait/plait.h>

@@ -1,7 +1,7 @@
 #include "backends/cpu/eager.h"
 #include "backends/cpu/executable.h"
 #include "backends/cpu/target.h"
-#include "base/stack.h"
+#include "plait/base/stack.h"
 
 namespace plait {
 namespace cpu {

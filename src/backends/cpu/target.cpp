@@ -12,8 +12,8 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/stack.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 
 namespace plait::cpu {
 namespace {

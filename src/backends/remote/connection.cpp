@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/stack.h"
+#include "plait/base/stack.h"
 
 namespace plait::remote {
 namespace {

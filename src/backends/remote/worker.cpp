@@ -11,7 +11,7 @@
 
 #include "backends/remote/session.h"
 #include "base/allowance.h"
-#include "base/stack.h"
+#include "plait/base/stack.h"
 #include "runtime/platforms.h"
 
 namespace plait::remote {

@@ -15,8 +15,8 @@
 #include "base/float_mode.h"
 #include "base/immortal.h"
 #include "base/lru_cache.h"
-#include "base/stack.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 #include "plait/runtime/profiler.h"
 #include "runtime/disk_cache.h"
 

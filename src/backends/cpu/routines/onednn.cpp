@@ -8,9 +8,9 @@
 
 #include "backends/cpu/memory.h"
 #include "base/immortal.h"
-#include "base/stack.h"
 #include "base/thread_pool.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 
 namespace plait::cpu {
 namespace {
