@@ -1,5 +1,5 @@
-"""check_hosts.py [--mpi] FOLDER...: links hosts that have their own protobuf, ONNX, gRPC, Abseil, zlib, LLVM, oneDNN and
-Highway with the Plait in each folder, in every order."""
+"""check_hosts.py [--mpi] FOLDER...: links hosts that have their own protobuf, ONNX, gRPC, Abseil, zlib, LLVM, oneDNN
+and Highway with the Plait in each folder, in every order."""
 
 import os
 import re

@@ -127,7 +127,7 @@ TEST(RemoteFailures, AStoppedWorkerIsNamedToEveryCallerInTime) {
 TEST(RemoteFailures, AWorkerMayPauseForMostOfTheStallTimeout) {
   const WorkerProcess worker(program_path("plait"));
   const Device there = connect(worker.address(), {.stall_timeout = 5s}).front();
-  // A ping is sent at once for a large message, to measure the bandwidth.
+  std::this_thread::sleep_for(2200ms);  // The pause begins shortly before a ping.
   worker.stop();
   const Tensor sent = ones({1'000'000}).to(there);
   std::jthread resumer([&] {
