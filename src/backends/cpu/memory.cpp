@@ -24,7 +24,8 @@ constexpr std::size_t stagger = 4096;
 void free_on_heap(std::byte* data, std::size_t bytes) {
   std::free(data);
   [[gnu::tls_model("initial-exec")]] static constinit thread_local std::size_t freed = 0;
-  if ((freed += bytes) < 16 << 20) return;
+  freed += bytes;
+  if (freed < 16 << 20) return;
   freed = 0;
   note_freed_heap();
 }

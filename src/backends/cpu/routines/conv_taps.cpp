@@ -50,8 +50,8 @@ class TapConvolution {
     for (std::int64_t tap = 0; tap < arrays.filter.slice(0, conv.strides.size()).product(); ++tap) {
       runs_.push_back(runs_of_tap(conv, arrays, tap));
     }
-    const double products =
-        static_cast<double>(arrays.output.product()) * static_cast<double>(taps() * inputs() / groups_);
+    const double products = static_cast<double>(arrays.output.product()) *
+                            static_cast<double>(arrays.filter.slice(0, arrays.filter.size() - 1).product());
     tasks_ = detail::task_count(parts() * groups_, products / static_cast<double>(parts() * groups_));
   }
 
