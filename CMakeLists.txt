@@ -33,7 +33,7 @@ add_library(plait::plait ALIAS plait)
 target_compile_features(plait PUBLIC cxx_std_20)
 target_compile_options(plait PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 # These hold plain loops that are meant to be vectorized.
-set_source_files_properties(src/backends/cpu/view.cpp src/backends/cpu/routines/ordering.cpp
+set_source_files_properties(src/ops/bounds.cpp src/backends/cpu/view.cpp src/backends/cpu/routines/ordering.cpp
                             src/backends/cpu/routines/conv_taps.cpp src/backends/cpu/routines/dot.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)

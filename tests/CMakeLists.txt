@@ -52,7 +52,7 @@ if(PLAIT_THREADED_TESTS_ONLY)
 endif()
 
 if(PLAIT_REMOTE)
-  foreach(name IN ITEMS examples fuzz nn remote)
+  foreach(name IN ITEMS effects examples fuzz nn remote)
     target_link_libraries(${name}_tests PRIVATE plait::remote)
   endforeach()
   add_dependencies(examples_tests plait-cli)

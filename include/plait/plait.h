@@ -5,6 +5,7 @@
 #include "plait/runtime/remote.h"
 
 #include "plait/runtime/disk_cache.h"
+#include "plait/runtime/memory.h"
 #include "plait/runtime/platforms.h"
 #include "plait/runtime/profiler.h"
 #include "plait/tensor/names.h"

@@ -11,6 +11,7 @@
 
 #include "ir/control.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 
 namespace plait::ir {
 namespace {
@@ -270,7 +271,7 @@ ProgramPtr parse(std::string_view text) {
   if (text.size() > longest_program_text) {
     fail("parse: a program's text may have ", longest_program_text, " bytes at most, but has ", text.size());
   }
-  return Parser(text).whole();
+  return detail::on_large_stack([&] { return Parser(text).whole(); });
 }
 
 }  // namespace plait::ir

@@ -15,6 +15,7 @@
 
 #include "ir/program.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 
 namespace plait::ir {
 namespace {
@@ -63,7 +64,7 @@ std::string to_string(const Instruction& instruction) {
 
 std::string to_string(const Program& program) {
   std::string out;
-  print(program, "", out);
+  detail::run_on_large_stack([&] { print(program, "", out); });
   return out;
 }
 

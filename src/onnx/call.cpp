@@ -1,6 +1,7 @@
 #include "onnx/call.h"
 
 #include "onnx/interpreter.h"
+#include "plait/base/stack.h"
 
 namespace plait::onnx {
 
@@ -53,7 +54,7 @@ Values Call::expand() const {
   if (node.message.empty()) fail("opset ", node.opset, " does not define this form of the op");
   std::vector<std::optional<Type>> types;
   for (const Value& input : inputs) types.push_back(input.defined() ? std::optional(input.type()) : std::nullopt);
-  return run(scope_.tracing.keep(expand_function(node, types)), inputs);
+  return run(scope_.tracing.keep(detail::on_large_stack([&] { return expand_function(node, types); })), inputs);
 }
 
 const Attribute& Call::find(std::string_view attribute) const {

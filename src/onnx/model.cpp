@@ -4,6 +4,7 @@
 #include "onnx/host_values.h"
 #include "onnx/interpreter.h"
 #include "onnx/weights.h"
+#include "plait/base/stack.h"
 #include "plait/onnx/onnx.h"
 #include "plait/tensor/host_call.h"
 #include "plait/transforms/eagerly.h"
@@ -57,8 +58,8 @@ std::string describe(const std::vector<Port>& ports) {
 struct Model::Shared {
   Shared(std::string file, const ImportOptions& options)
       : path(std::move(file)),
-        graph(read_graph(path)),
-        on_host(find_host_values(graph)),
+        graph(detail::on_large_stack([&] { return read_graph(path); })),
+        on_host(detail::on_large_stack([&] { return find_host_values(graph); })),
         own(take_weights(graph, on_host, options)) {
     for (Port& input : graph.inputs) input.is_static = on_host.contains(input.name);
     std::set<std::string> reasons;

@@ -8,6 +8,7 @@
 #include "base/lists.h"
 #include "passes/passes.h"
 #include "passes/sharder.h"
+#include "plait/base/stack.h"
 
 namespace plait::passes {
 namespace {
@@ -204,8 +205,10 @@ ir::ProgramPtr shard_batch(const ir::Program& program, const std::vector<bool>& 
                            const std::vector<std::int64_t>& rows) {
   const BatchRows batch(rows);
   const Layouts parameters = detail::each(split, [](bool is) { return Layout{is ? Layout::split : Layout::whole}; });
-  Sharder sharder(Sharder::prepared(program), parameters, batch);
-  return remove_dead_code(*simplify(*sharder.finish(Layouts(program.results().size()))));
+  return detail::on_large_stack([&] {
+    Sharder sharder(Sharder::prepared(program), parameters, batch);
+    return remove_dead_code(*simplify(*sharder.finish(Layouts(program.results().size()))));
+  });
 }
 
 }  // namespace plait::passes

@@ -4,6 +4,7 @@
 
 #include "passes/vectorizer.h"
 #include "plait/base/error.h"
+#include "plait/base/stack.h"
 
 namespace plait::passes {
 
@@ -127,7 +128,8 @@ Lifted Vectorizer::across_replicas(const Operation& collective, const LiftedList
 
 Vectorized vectorize(const ir::Program& program, const std::vector<bool>& varying, std::int64_t count, Lanes lanes) {
   Mask results(program.results().size());
-  ir::ProgramPtr vectorized = Vectorizer::region(program, varying, results, count, lanes);
+  ir::ProgramPtr vectorized =
+      detail::on_large_stack([&] { return Vectorizer::region(program, varying, results, count, lanes); });
   return {std::move(vectorized), std::move(results)};
 }
 

@@ -8,6 +8,7 @@
 #include "ir/label.h"
 #include "plait/base/stack.h"
 #include "plait/runtime/profiler.h"
+#include "runtime/effects.h"
 #include "runtime/stages.h"
 
 namespace plait {
@@ -52,6 +53,9 @@ Compiled find_or_compile(const Key& key) {
     const auto& [program, options, labels] = key;
     const detail::Span span(Activity::compilation,
                             [&] { return "a program for " + to_string(key.options.devices[0]); });
+    if (program->effects().any() && (options.transport || !std::ranges::all_of(options.devices, is_host))) {
+      return {compile_with_effects(*program, options), labels_of(key)};
+    }
     for (const Device device : options.devices) {
       if (!is_host(device)) ir::require_bodies(*program, to_string(device));
     }

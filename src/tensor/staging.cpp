@@ -1,5 +1,6 @@
 #include "tensor/staging.h"
 
+#include "plait/base/stack.h"
 #include "tensor/labelling.h"
 
 namespace plait::detail {
@@ -122,8 +123,10 @@ Closure Staging::finish(std::span<const Tensor> outputs) {
 }
 
 Closure stage(std::string function, std::span<const Type> inputs, FunctionRef<Tensors(Tensors)> body) {
-  Staging staging(std::move(function));
-  return staging.finish(body(staging.inputs(inputs)));
+  return on_large_stack([&] {
+    Staging staging(std::move(function));
+    return staging.finish(body(staging.inputs(inputs)));
+  });
 }
 
 ir::ProgramPtr stage_program(std::string function, std::span<const Type> inputs, FunctionRef<Tensors(Tensors)> body) {

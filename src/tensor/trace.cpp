@@ -5,7 +5,7 @@
 namespace plait::detail {
 namespace {
 
-// Far more than programs nest, and few enough for the stack of any thread.
+// Far more than programs nest.
 constexpr int deepest_nesting = 100;
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "plait/base/stack.h"
 #include "plait/transforms/replicas.h"
 #include "tensor/buffer.h"
 #include "tensor/labelling.h"
@@ -107,7 +108,7 @@ std::shared_ptr<const Specialization> specialize(const std::string& name, const 
   made->precision = precision;
   made->title = name == "jit" ? function.substr(function.find(" at ") + 4) : name;
   const Span span(Activity::tracing, [&] { return made->title; });
-  TraceSession(*made, arguments, replicas).run(body);
+  run_on_large_stack([&] { TraceSession(*made, arguments, replicas).run(body); });
   made->call = ir::call(name, made->closure.program);
   made->watch.close();
   for (const Tensor& capture : made->closure.captures) {

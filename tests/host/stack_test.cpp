@@ -9,6 +9,7 @@
 
 #include "expectations.h"
 #include "host/small_stack.h"
+#include "ir/parse.h"
 
 namespace plait {
 namespace {
@@ -43,6 +44,30 @@ TEST(SmallStack, CompilesLongChains) {
       EXPECT_TRUE(is_same(jit(grad(chain))(zeros({100}), steps), zeros({100})));
       EXPECT_TRUE(is_same(grad(chain)(zeros({100}), steps), zeros({100})));
     }
+  });
+}
+
+Tensor in_branches(const Tensor& x, int depth) {
+  if (depth == 0) return x * 2;
+  return cond(
+      sum(x) > 0, [=](const Tensor& y) { return in_branches(y, depth - 1); }, [](const Tensor& y) { return y; }, x);
+}
+
+Tensor without_end(const Tensor& x) {
+  return jit([](const Tensor& y) { return without_end(y); })(x);
+}
+
+TEST(SmallStack, HoldsTheDeepestNesting) {
+  on_small_stacks([] {
+    const auto nested = jit([](const Tensor& x) { return in_branches(x, 40); });
+    const Tensor x = ones({4}), twice = full({4}, 2.0);
+    EXPECT_TRUE(is_same(jit(in_branches)(x, 95), twice));
+    EXPECT_TRUE(is_same(grad([&](const Tensor& y) { return sum(nested(y)); })(x), twice));
+    EXPECT_TRUE(is_same(vmap(nested)(x), twice));
+    EXPECT_TRUE(is_same(data_parallel(nested, Replicas(cpu_devices(2)))(x), twice));
+    const std::string text = jit(in_branches).program(x, 95);
+    EXPECT_EQ(to_string(*ir::parse(text)), text);
+    EXPECT_REFUSED(without_end(x), "nested more than 100 deep");
   });
 }
 

@@ -8,8 +8,10 @@
 #include "backends/cpu/plan.h"
 #include "backends/cpu/view.h"
 #include "base/thread_pool.h"
+#include "ir/control.h"
 #include "plait/base/error.h"
 #include "plait/base/inline_vector.h"
+#include "plait/base/stack.h"
 #include "runtime/effects.h"
 #include "runtime/supervisor.h"
 
@@ -189,13 +191,28 @@ Routine check(const ir::Operation& operation, const Types& operands) {
   }};
 }
 
+/// Each level of nested loops and branches takes some stack, so those that hold others look at what is left.
+Routine with_stack_room(const ir::Operation& operation, Routine routine) {
+  const auto is_control = [](const ir::Instruction& inner) {
+    return ir::runs_any(inner.operation, {ir::Op::cond, ir::Op::while_loop, ir::Op::scan});
+  };
+  const auto nests = [&](const ir::ProgramPtr& region) {
+    return std::ranges::any_of(region->instructions(), is_control);
+  };
+  if (std::ranges::none_of(operation.regions, nests)) return routine;
+  routine.run = [run = std::move(routine.run)](void* const* buffers, std::byte* scratch) {
+    detail::run_on_large_stack([&] { run(buffers, scratch); }, 40 << 10);
+  };
+  return routine;
+}
+
 }  // namespace
 
 Routine control_routine(const ir::Operation& operation, const Types& operands, const Types& results) {
   switch (operation.op) {
-    case ir::Op::cond: return cond(operation, operands.size(), results.size());
-    case ir::Op::while_loop: return while_loop(operation, operands.size(), results.size());
-    case ir::Op::scan: return scan(operation, operands.size(), results.size());
+    case ir::Op::cond: return with_stack_room(operation, cond(operation, operands.size(), results.size()));
+    case ir::Op::while_loop: return with_stack_room(operation, while_loop(operation, operands.size(), results.size()));
+    case ir::Op::scan: return with_stack_room(operation, scan(operation, operands.size(), results.size()));
     case ir::Op::check: return check(operation, operands);
     default:
       if (is_layer(operation)) return layer_routine(operation, operands, results[0]);

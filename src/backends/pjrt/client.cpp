@@ -10,6 +10,7 @@
 
 #include "backends/pjrt/discovery.h"
 #include "base/immortal.h"
+#include "base/threads.h"
 #include "plait/base/error.h"
 
 namespace plait::pjrt {
@@ -74,6 +75,7 @@ Client::Client(const std::string& platform)
   const std::string doing = "opening the devices of " + file.string();
   const std::vector<PJRT_NamedValue> options = options_for(platform);
   try {
+    const detail::ThreadStartScope scope;  // The plugin sizes and starts its pools here.
     handle = plugin
                  .call(doing, &PJRT_Api::PJRT_Client_Create,
                        {.create_options = options.data(), .num_options = options.size()})

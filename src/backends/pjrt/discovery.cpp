@@ -62,7 +62,8 @@ std::vector<fs::path> package_folders() {
   }
   // The environment that supplies the C++ runtime, for programs that run without activating it.
   if (Dl_info runtime{}; dladdr(dlsym(RTLD_DEFAULT, "__cxa_begin_catch"), &runtime) != 0) {
-    prefixes.push_back(fs::path(runtime.dli_fname).parent_path().parent_path());
+    std::error_code unreadable;
+    prefixes.push_back(fs::canonical(runtime.dli_fname, unreadable).parent_path().parent_path());
   }
   for (const std::string& home : paths_in("HOME")) prefixes.push_back(fs::path(home) / ".local");
   for (const std::string& programs : paths_in("PATH")) prefixes.push_back(fs::path(programs).parent_path());

@@ -1,15 +1,13 @@
 #include "backends/pjrt/executable.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <future>
-#include <system_error>
 
 #include "backends/pjrt/compile.h"
 #include "base/float_mode.h"
 #include "plait/base/error.h"
 #include "plait/base/inline_vector.h"
+#include "plait/base/stack.h"
 #include "runtime/labels.h"
 #include "runtime/prepared_weights.h"
 #include "runtime/stages.h"
@@ -56,24 +54,6 @@ std::string serialized_options(const Client& client, std::span<const Device> dev
   return options;
 }
 
-/// XLA's compiler recurses deeply, and the caller's thread may have a small stack.
-void run_on_large_stack(std::packaged_task<void()> task) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, std::size_t{512} << 20);
-  const auto start = [](void* given) -> void* {
-    const detail::DefaultFloatMode mode;
-    (*static_cast<std::packaged_task<void()>*>(given))();
-    return nullptr;
-  };
-  pthread_t thread{};
-  const int error = pthread_create(&thread, &attributes, start, &task);
-  pthread_attr_destroy(&attributes);
-  if (error != 0) fail("XLA's compiler cannot get a thread: ", std::generic_category().message(error));
-  pthread_join(thread, nullptr);
-  task.get_future().get();
-}
-
 /// The positions of the parameters that a program uses or updates. A plugin spends time on each one that it is given.
 std::vector<std::size_t> needed_parameters(const ir::Program& program, std::span<const runtime::Update> updates) {
   std::vector<bool> is_needed(program.value_count());
@@ -109,7 +89,9 @@ class Executable final : public runtime::Executable {
         result_types_(program_->result_types()),
         inputs_(needed_parameters(*program_, options_.updates)) {
     const std::string settings = serialized_options(client, options_.devices);
-    run_on_large_stack(std::packaged_task<void()>([&] { handle_ = compile_module(client, text(), settings); }));
+    const detail::DefaultFloatMode mode;
+    constexpr std::size_t xla_stack_bytes = std::size_t{512} << 20;  // Its compiler recurses deeply.
+    detail::run_on_large_stack([&] { handle_ = compile_module(client, text(), settings); }, xla_stack_bytes);
   }
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;

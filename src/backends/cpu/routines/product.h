@@ -72,7 +72,7 @@ struct PackedProduct {
 };
 void multiply_packed(const PackedProduct& product);
 
-/// The floats in one vector, and the most vectors across a panel. Ask before running any of these kernels.
+/// The floats in one vector, and the most vectors across a panel.
 struct TileWidth {
   std::int64_t lanes, vectors;
 };

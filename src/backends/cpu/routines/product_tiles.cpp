@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/routines/highway_targets.h"
 #include "backends/cpu/routines/product.h"
 
@@ -285,15 +284,7 @@ HWY_EXPORT(multiply_doubles);
 
 void multiply_packed(const PackedProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_panel)(product); }
 
-TileWidth tile_width() {
-  static const TileWidth width = [] {
-    // `PLAIT_CPU` may ask for narrower vectors than the machine has.
-    const int bytes = target().vector_bytes;
-    if (HWY_ARCH_X86 && bytes < 64) hwy::DisableTargets(HWY_AVX3 | (bytes < 32 ? HWY_AVX2 : 0));
-    return HWY_DYNAMIC_DISPATCH(width_for_floats)();
-  }();
-  return width;
-}
+TileWidth tile_width() { return HWY_DYNAMIC_DISPATCH(width_for_floats)(); }
 
 void multiply_part(const ProductPart<float>& part) { HWY_DYNAMIC_DISPATCH(multiply_floats)(part); }
 void multiply_part(const ProductPart<double>& part) { HWY_DYNAMIC_DISPATCH(multiply_doubles)(part); }
