@@ -1,11 +1,14 @@
 // A `dot` as a stack of matrix products.
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
+#include "backends/cpu/eager_loops.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/routines/onednn.h"
 #include "backends/cpu/view.h"
+#include "plait/base/error.h"
 
 namespace plait::cpu {
 namespace {
@@ -79,13 +82,58 @@ Routine plain_product(const MatrixProduct& product, DType dtype) {
   });
 }
 
+bool is_vector(const MatrixProduct& p) { return p.rows == 1 || p.columns == 1; }
+
+Routine float_kernel(const MatrixProduct& p, DType dtype) {
+  const bool is_small = p.rows * p.depth * p.columns <= 1 << 14;
+  const bool is_huge = std::min({p.rows, p.depth, p.columns}) > 1024 && p.lhs.column_stride == 1;
+  return dtype == f32 && !is_small && (is_vector(p) || is_huge) ? onednn_product(p, dtype) : tiled_product(p, dtype);
+}
+
+/// A kernel adds its terms to one total, which rounds them away once it is large. So a deep product is a stack of
+/// products of slices of the depth, whose results are added in pairs.
+Routine deep_product(const MatrixProduct& p, DType dtype) {
+  // The slices' results take at most a sixteenth of the memory that the operands do.
+  const std::int64_t slice = std::min(p.depth, std::max<std::int64_t>(2048, 16 * std::min(p.rows, p.columns)));
+  const std::int64_t whole = p.depth / slice;
+  const std::int64_t slices = (p.depth + slice - 1) / slice;
+  const auto stack_of = [&](std::int64_t count, std::int64_t depth) {
+    MatrixProduct stack{count, p.rows, depth, p.columns, p.lhs, p.rhs};
+    stack.lhs.batch_stride = slice * p.lhs.column_stride;
+    stack.rhs.batch_stride = slice * p.rhs.row_stride;
+    return tiled_product(stack, dtype);
+  };
+  const Routine first = stack_of(whole, slice);
+  const Routine rest = slices > whole ? stack_of(1, p.depth % slice) : Routine();
+  const std::int64_t size = p.rows * p.columns;
+  const std::size_t partial_bytes = round_to_line(slices * size * size_of(dtype));
+  return {[=, add = RowCombiner(ir::Op::add, dtype)](void* const* buffers, std::byte* partial) {
+            const auto at = [&](void* start, std::int64_t offset) -> void* {
+              return static_cast<std::byte*>(start) + offset * size_of(dtype);
+            };
+            for (std::int64_t i = 0; i < p.batch; ++i) {
+              const auto run_from = [&](const Routine& stack, std::int64_t index) {
+                const std::array places = {at(partial, index * size),
+                                           at(buffers[1], i * p.lhs.batch_stride + index * slice * p.lhs.column_stride),
+                                           at(buffers[2], i * p.rhs.batch_stride + index * slice * p.rhs.row_stride)};
+                stack.run(places.data(), partial + partial_bytes);
+              };
+              run_from(first, 0);
+              if (slices > whole) run_from(rest, whole);
+              for (std::int64_t left = slices; left > 1; left -= left / 2)
+                add(partial, partial, at(partial, (left - left / 2) * size), left / 2 * size);
+              copy_bytes(at(buffers[0], i * size), partial, size * size_of(dtype));
+            }
+          },
+          partial_bytes + std::max(first.scratch_bytes, rest.scratch_bytes),
+          detail::text(slices, " slices of the depth, by ", first.note)};
+}
+
 Routine choose_kernel(const MatrixProduct& p, DType dtype) {
   if (is_integer(dtype)) return plain_product(p, dtype);
   if (dtype == bf16) return onednn_product(p, dtype);
-  const bool is_small = p.rows * p.depth * p.columns <= 1 << 14;
-  const bool is_vector = p.rows == 1 || p.columns == 1;
-  const bool is_huge = std::min({p.rows, p.depth, p.columns}) > 1024 && p.lhs.column_stride == 1;
-  return dtype == f32 && !is_small && (is_vector || is_huge) ? onednn_product(p, dtype) : tiled_product(p, dtype);
+  // Kernels for matrices sum blocks of the depth first, and those for vectors do not.
+  return p.depth > (is_vector(p) ? 1 << 14 : 1 << 16) ? deep_product(p, dtype) : float_kernel(p, dtype);
 }
 
 }  // namespace

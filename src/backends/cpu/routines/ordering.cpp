@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -125,7 +126,21 @@ void accumulate_rows(Op op, T* to, const T* from, std::int64_t rows, std::int64_
     }
   };
   if (op == Op::add) return run([](Total total, T next) { return combine<Total>(Op::add, total, next); });
-  run([&](T total, T next) { return combine(op, total, next); });
+  run([&](Total total, T next) { return combine<Total>(op, total, next); });
+}
+
+/// The same for sums or products down `width` columns of floats, whose rows are `step` apart.
+void accumulate_columns(Op op, float* to, const float* from, std::int64_t width, std::int64_t count,
+                        std::int64_t step) {
+  std::vector<double> totals(from, from + width);
+  std::copy_n(from, width, to);
+  const auto run = [&](const auto& next_total) {
+    for (std::int64_t at = step; at != count * step; at += step) {
+      for (std::int64_t i = 0; i < width; ++i)
+        to[at + i] = static_cast<float>(totals[i] = next_total(totals[i], from[at + i]));
+    }
+  };
+  op == Op::add ? run(std::plus()) : run(std::multiplies());
 }
 
 }  // namespace
@@ -163,6 +178,7 @@ Routine cumulative_routine(const ir::Operation& operation, const Type& operand) 
     });
   }
   const auto size = static_cast<std::int64_t>(size_of(operand.dtype));
+  const bool needs_doubles = operand.dtype == f32 && (op == Op::add || op == Op::mul);
   return {[=, combine_rows = RowCombiner(op, operand.dtype)](void* const* buffers, std::byte*) {
     std::array<View, 1> views = {{{reverse ? (count - 1) * inner : 0, {count * inner, 1}}}};
     const Planes planes({outer, inner}, views);
@@ -174,6 +190,11 @@ Routine cumulative_routine(const ir::Operation& operation, const Type& operand) 
             (planes.start(views[0], tile) + row * Planes::row_stride(views[0]) + tile.first_column) * size;
         auto* to = static_cast<std::byte*>(buffers[0]) + at;
         const auto* from = static_cast<const std::byte*>(buffers[1]) + at;
+        if (needs_doubles) {
+          accumulate_columns(op, reinterpret_cast<float*>(to), reinterpret_cast<const float*>(from), width, count,
+                             step / size);
+          continue;
+        }
         std::copy_n(from, width * size, to);
         for (std::int64_t i = 1; i < count; ++i)
           combine_rows(to + i * step, to + (i - 1) * step, from + i * step, width);
