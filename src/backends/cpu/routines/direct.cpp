@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -77,6 +78,35 @@ class WindowCopier {
   std::vector<std::array<std::int64_t, 3>> runs_;
 };
 
+/// The weights of 0 between joined groups make NaN of another group's infinity or NaN. This computes such outputs of
+/// one panel again, from their own group's part of the block's `windows`.
+void separate_groups(const Layer& layer, void* const* buffers, const Division::Block& block, std::int64_t panel,
+                     const float* windows) {
+  const std::int64_t column = panel * layer.panel;
+  float* result = static_cast<float*>(buffers[0]) + block.first * layer.outputs() + column;
+  if (!has_nan(result, layer.outputs(), block.rows, layer.columns(panel))) return;
+  const Epilogue epilogue = layer.epilogue(buffers).at(block.first * layer.outputs(), column);
+  const std::int64_t taps = layer.window.product();
+  const std::int64_t inputs = layer.inputs_in_group();
+  const std::int64_t own_inputs = inputs / layer.joined_groups;
+  for (std::int64_t j = 0; j < layer.columns(panel); ++j) {
+    const std::int64_t first = layer.joined_group(column + j) * own_inputs;
+    const float* weights = static_cast<const float*>(buffers[2]) + (panel * taps * inputs + first) * layer.panel + j;
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      const std::int64_t at = row * layer.outputs() + j;
+      if (!std::isnan(result[at])) continue;
+      const float* window = windows + row * taps * layer.inputs() + layer.first_input(panel) + first;
+      float sum = 0;
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        for (std::int64_t i = 0; i < own_inputs; ++i)
+          sum += window[tap * layer.inputs() + i] * weights[(tap * inputs + i) * layer.panel];
+      }
+      sum += epilogue.bias[j] + (epilogue.residual != nullptr ? epilogue.residual[at] : 0);
+      result[at] = epilogue.relu ? std::clamp(sum, 0.0F, epilogue.ceiling) : sum;
+    }
+  }
+}
+
 double cycles_of(const Layer& layer, std::int64_t depth) {
   return static_cast<double>(std::max<std::int64_t>(layer.pixels(), 4) * depth * layer.panels() * layer.panel) / 24;
 }
@@ -99,14 +129,14 @@ Routine direct_routine(const Layer& layer) {
     division.for_each_block(task, [&](const Division::Block& block) {
       const auto* input = static_cast<const float*>(buffers[1]);
       if (copies) copy_windows(input, block.first, block.rows, windows, row_size);
+      const float* rows = copies ? windows : input + block.first * row_size;
       for (std::int64_t panel = block.first_panel; panel < block.end_panel; ++panel) {
         const std::int64_t column = panel * layer.panel;
         for (std::int64_t k = 0; k < depth; k += step) {
           multiply_packed(
               {.result = static_cast<float*>(buffers[0]) + block.first * outputs + column,
                .result_stride = outputs,
-               .lhs = (copies ? windows : input + block.first * row_size) + k * layer.conv.groups +
-                      layer.first_input(panel),
+               .lhs = rows + k * layer.conv.groups + layer.first_input(panel),
                .lhs_stride = row_size,
                .panel = static_cast<const float*>(buffers[2]) + (panel * depth + k) * layer.panel,
                .panel_width = layer.panel,
@@ -116,6 +146,7 @@ Routine direct_routine(const Layer& layer) {
                .adds = k > 0,
                .epilogue = k + step < depth ? Epilogue() : layer.epilogue(buffers).at(block.first * outputs, column)});
         }
+        if (layer.joined_groups > 1) separate_groups(layer, buffers, block, panel, rows);
       }
     });
   };

@@ -20,6 +20,8 @@ struct Layer {
   std::int64_t panel = 0;
   bool winograd = false, has_residual = false, has_relu = false, is_filter_grad = false;
   float ceiling = Epilogue().ceiling;
+  /// How many of the convolution's own groups are in each of `conv.groups`, with weights of 0 between them.
+  std::int64_t joined_groups = 1;
 
   std::int64_t inputs() const { return input.back(); }
   std::int64_t outputs() const { return output.back(); }
@@ -27,6 +29,10 @@ struct Layer {
   /// The first of the inputs that a panel reads. No panel spans two groups.
   std::int64_t first_input(std::int64_t index) const {
     return index * panel * conv.groups / outputs() * inputs_in_group();
+  }
+  /// Which of the joined groups an output is in.
+  std::int64_t joined_group(std::int64_t output_channel) const {
+    return output_channel * conv.groups * joined_groups / outputs() % joined_groups;
   }
   std::int64_t panels() const { return (outputs() + panel - 1) / panel; }
   /// The outputs in one panel. The last may have fewer.

@@ -72,6 +72,9 @@ struct PackedProduct {
 };
 void multiply_packed(const PackedProduct& product);
 
+/// Whether any of `rows` by `columns` floats is NaN.
+bool has_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns);
+
 /// The floats in one vector, and the most vectors across a panel. Ask before running any of these kernels.
 struct TileWidth {
   std::int64_t lanes, vectors;

@@ -264,6 +264,16 @@ void multiply_panel(const PackedProduct& p) {
   }
 }
 
+bool finds_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns) {
+  using Floats = Tiles<float>;
+  auto found = hn::MaskFalse(Floats::tag);
+  for (std::int64_t column = 0; column < columns; column += Floats::lanes) {
+    for (std::int64_t row = 0; row < rows; ++row)
+      found = hn::Or(found, hn::IsNaN(hn::LoadN(Floats::tag, first + row * row_stride + column, columns - column)));
+  }
+  return !hn::AllFalse(Floats::tag, found);
+}
+
 TileWidth width_for_floats() { return {Tiles<float>::lanes, Tiles<float>::most_vectors}; }
 void multiply_floats(const ProductPart<float>& part) { Tiles<float>::multiply(part); }
 void multiply_doubles(const ProductPart<double>& part) { Tiles<double>::multiply(part); }
@@ -277,6 +287,7 @@ namespace plait::cpu {
 namespace {
 
 HWY_EXPORT(multiply_panel);
+HWY_EXPORT(finds_nan);
 HWY_EXPORT(width_for_floats);
 HWY_EXPORT(multiply_floats);
 HWY_EXPORT(multiply_doubles);
@@ -284,6 +295,10 @@ HWY_EXPORT(multiply_doubles);
 }  // namespace
 
 void multiply_packed(const PackedProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_panel)(product); }
+
+bool has_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns) {
+  return HWY_DYNAMIC_DISPATCH(finds_nan)(first, row_stride, rows, columns);
+}
 
 TileWidth tile_width() {
   static const TileWidth width = [] {

@@ -3,6 +3,8 @@
 // products are transformed back.
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cmath>
 
 #include "backends/cpu/memory.h"
@@ -138,12 +140,26 @@ Routine winograd_filter_grad_routine(const Layer& layer) {
                          .result_distance = sums.stride,
                          .lhs_step = in.width,
                          .panel_gap = out.stride - block.rows * layer.panel});
-        for (std::int64_t i = 0; i < rows; ++i)
-          filter_grad_from_points(layer, filter, {input + i, panel}, !block.is_first, sums.row(products, i));
+        for (std::int64_t i = 0; i < rows; ++i) {
+          if (!filter_grad_from_points(layer, filter, {input + i, panel}, !block.is_first, sums.row(products, i)))
+            *static_cast<std::atomic<bool>*>(buffers[3]) = false;
+        }
       }
     }
   };
-  return division.summing_routine(layer, "Winograd", sums.size() + out.size() + in.size() + in.width, add_block);
+  const Routine quick =
+      division.summing_routine(layer, "Winograd", sums.size() + out.size() + in.size() + in.width, add_block);
+  // The transforms spread an infinity or NaN over all taps, and may overflow where the sums do not.
+  Layer plain = layer;
+  plain.winograd = false;
+  plain.panel = choose_panel(plain);
+  const Routine direct = direct_filter_grad_routine(plain);
+  return {[=](void* const* buffers, std::byte* scratch) {
+            std::atomic<bool> is_finite = true;
+            quick.run(std::array<void*, 4>{buffers[0], buffers[1], buffers[2], &is_finite}.data(), scratch);
+            if (!is_finite) direct.run(buffers, scratch);
+          },
+          std::max(quick.scratch_bytes, direct.scratch_bytes), quick.note};
 }
 
 }  // namespace plait::cpu

@@ -161,8 +161,9 @@ struct Corner {
   std::int64_t image, y, x;
 };
 
-void transform_inputs(const Layer& layer, const float* input, std::int64_t tile, const float* zeros, Points points) {
-  const Corner corner(layer, tile);
+/// The 6 by 6 input pixels of a tile, with `padding` for those outside the image.
+HWY_INLINE std::array<const float*, 36> pixels_of(const Layer& layer, const float* input, const Corner& corner,
+                                                  const float* padding) {
   const std::int64_t height = layer.input[1];
   const std::int64_t width = layer.input[2];
   const std::int64_t channels = layer.inputs();
@@ -172,10 +173,15 @@ void transform_inputs(const Layer& layer, const float* input, std::int64_t tile,
     for (int column = 0; column < 6; ++column) {
       const std::int64_t x = corner.x + column - layer.conv.low[1];
       const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-      pixels[6 * row + column] = inside ? input + ((corner.image * height + y) * width + x) * channels : zeros;
+      pixels[6 * row + column] = inside ? input + ((corner.image * height + y) * width + x) * channels : padding;
     }
   }
-  for_each_vector(channels, channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
+  return pixels;
+}
+
+void transform_inputs(const Layer& layer, const float* input, std::int64_t tile, const float* zeros, Points points) {
+  const std::array<const float*, 36> pixels = pixels_of(layer, input, Corner(layer, tile), zeros);
+  for_each_vector(layer.inputs(), layer.inputs(), [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     square_to_points<6, to_points>([&](int y, int x) HWY_ATTR { return some.load(pixels[6 * y + x]); }, points,
                                    some.first);
   });
@@ -198,19 +204,72 @@ struct OutputTile {
   std::int64_t pixel_stride, row_stride, pixel, channel, channels, rows, columns;
 };
 
+/// Notices an infinity or NaN among many vectors, for one operation each.
+class FiniteCheck {
+ public:
+  HWY_INLINE void add(Vector x) { zeros_ = hn::MulAdd(x, hn::Zero(tag), zeros_); }
+  HWY_INLINE bool passes() const { return hn::AllFalse(tag, hn::IsNaN(zeros_)); }
+
+ private:
+  Vector zeros_ = hn::Zero(tag);
+};
+
+/// Undoes `taps_at_points`.
+HWY_INLINE void taps_of_points(Vector (&g)[6]) {
+  g[1] = scaled(1 / (2 * a * weight_a), hn::Sub(g[1], g[2]));
+  g[2] = g[5];
+}
+
+/// A tile's 16 outputs in one vector of channels from `first` in the panel, by the definition of a convolution.
+HWY_NOINLINE void convolve_directly(const Layer& layer, void* const* buffers, const Corner& corner, std::int64_t panel,
+                                    std::int64_t first, Vector (&sums)[16]) {
+  const auto pixels = pixels_of(layer, static_cast<const float*>(buffers[1]), corner, nullptr);
+  const std::int64_t inputs = layer.inputs_in_group();
+  float* filter = static_cast<float*>(buffers[2]) + panel * 36 * inputs * layer.panel;
+  float groups[lanes];
+  for (int i = 0; i < lanes; ++i) groups[i] = static_cast<float>(layer.joined_group(panel * layer.panel + first + i));
+  for (Vector& sum : sums) sum = hn::Zero(tag);
+  for (std::int64_t input = 0; input < inputs; ++input) {
+    Vector taps[9];
+    square_from_points<3, taps_of_points>({filter + input * layer.panel, inputs * layer.panel}, first,
+                                          [&](int y, int x, Vector tap) HWY_ATTR { taps[3 * y + x] = tap; });
+    const std::int64_t group = input * layer.joined_groups / inputs;
+    const auto in_group = hn::Eq(hn::LoadU(tag, groups), hn::Set(tag, static_cast<float>(group)));
+    const std::int64_t channel = layer.first_input(panel) + input;
+    for (int tap = 0; tap < 9; ++tap) {
+      HWY_UNROLL(16)
+      for (int i = 0; i < 16; ++i) {
+        const float* pixel = pixels[6 * (i / 4 + tap / 3) + i % 4 + tap % 3];
+        if (pixel != nullptr)
+          sums[i] = hn::MulAdd(hn::IfThenElseZero(in_group, hn::Set(tag, pixel[channel])), taps[tap], sums[i]);
+      }
+    }
+  }
+}
+
 void transform_outputs(const Layer& layer, void* const* buffers, std::int64_t tile, std::int64_t panel, Points points) {
-  const OutputTile place(layer, Corner(layer, tile), panel);
+  const Corner corner(layer, tile);
+  const OutputTile place(layer, corner, panel);
   float* output = static_cast<float*>(buffers[0]) + place.pixel + place.channel;
   const Epilogue epilogue = layer.epilogue(buffers).at(place.pixel, place.channel);
   for_each_vector(place.channels, place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     const Vector bias = epilogue.bias != nullptr ? hn::LoadU(tag, epilogue.bias + some.first) : hn::Zero(tag);
-    square_from_points<4, from_points>(points, some.first, [&](int y, int x, Vector value) HWY_ATTR {
+    const auto store = [&](int y, int x, Vector value) HWY_ATTR __attribute__((always_inline)) {
       if (!place.has(y, x)) return;
       value = hn::Add(value, bias);
       if (epilogue.residual != nullptr) value = hn::Add(value, some.load(epilogue.residual + place.offset(y, x)));
       if (epilogue.relu) value = clamped(tag, value, epilogue.ceiling);
       some.store(value, output + place.offset(y, x));
+    };
+    FiniteCheck check;
+    square_from_points<4, from_points>(points, some.first, [&](int y, int x, Vector value) HWY_ATTR {
+      check.add(value);
+      store(y, x, value);
     });
+    if (check.passes()) return;
+    Vector sums[16];
+    convolve_directly(layer, buffers, corner, panel, some.first, sums);
+    for (int i = 0; i < 16; ++i) store(i / 4, i % 4, sums[i]);
   });
 }
 
@@ -234,16 +293,19 @@ void transform_filter(const Layer& layer, const float* filter, FilterRow row, Po
   });
 }
 
-void transform_filter_grad(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
+bool transform_filter_grad(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
   const std::int64_t tap_stride = layer.inputs() * layer.outputs();
   const std::int64_t channels = layer.columns(row.panel);
   filter += row.input * layer.outputs() + row.panel * layer.panel;
+  FiniteCheck check;
   for_each_vector(channels, channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     square_from_points<3, taps_from_points>(points, some.first, [&](int y, int x, Vector value) HWY_ATTR {
       float* tap = filter + (3 * y + x) * tap_stride;
+      check.add(value);
       some.store(adds ? hn::Add(value, some.load(tap)) : value, tap);
     });
   });
+  return check.passes();
 }
 
 }  // namespace
@@ -280,8 +342,8 @@ void output_grads_to_points(const Layer& layer, const float* output, std::int64_
   HWY_DYNAMIC_DISPATCH(transform_output_grads)(layer, output, tile, panel, points);
 }
 
-void filter_grad_from_points(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
-  HWY_DYNAMIC_DISPATCH(transform_filter_grad)(layer, filter, row, adds, points);
+bool filter_grad_from_points(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
+  return HWY_DYNAMIC_DISPATCH(transform_filter_grad)(layer, filter, row, adds, points);
 }
 
 }  // namespace plait::cpu
