@@ -11,6 +11,8 @@ namespace plait {
 
 namespace {
 
+using detail::apply_unrounded;
+using detail::dtype_holding;
 using detail::emit;
 using detail::floating_of;
 using detail::fuse;
@@ -27,9 +29,36 @@ bool are_alike(const Operand& a, const Operand& b) {
   return a.tensor() != nullptr && b.tensor() != nullptr && a.tensor()->type() == b.tensor()->type();
 }
 
-Tensor binary(std::string_view name, Op op, const Operand& a, const Operand& b) {
+template <Op Primitive>
+Tensor binary(std::string_view name, const Operand& a, const Operand& b, DType dtype) {
+  return apply_unrounded(name, [](const Tensor& x, const Tensor& y) { return emit(Primitive, {x, y}); }, a, b, dtype);
+}
+
+template <Op Primitive>
+Tensor binary(std::string_view name, const Operand& a, const Operand& b) {
+  if (are_alike(a, b)) return emit(Primitive, {*a.tensor(), *b.tensor()});
+  return binary<Primitive>(name, a, b, promote(name, a, b));
+}
+
+/// A product or quotient has the relative error of its factors, so any integer is near enough in `f32`.
+template <Op Primitive>
+Tensor scaled(std::string_view name, const Operand& a, const Operand& b, DType dtype) {
+  if (dtype == f32 && a.number().kind() != f64 && b.number().kind() != f64)
+    return apply(Primitive, Pair(name, a, b, dtype));
+  return binary<Primitive>(name, a, b, dtype);
+}
+
+Tensor compare(std::string_view name, Op op, const Operand& a, const Operand& b) {
   if (are_alike(a, b)) return emit(op, {*a.tensor(), *b.tensor()});
-  return apply(op, Pair(name, a, b));
+  const bool number_first = a.tensor() == nullptr;
+  if (number_first == (b.tensor() == nullptr)) return apply(op, Pair(name, a, b));
+  const Tensor& x = number_first ? *b.tensor() : *a.tensor();
+  const detail::Threshold threshold(name, number_first ? a.number() : b.number(), x.dtype());
+  if (threshold.is_below || threshold.is_above) {
+    if (op == Op::equal || op == Op::not_equal) return full_like(x, op == Op::not_equal, boolean);
+    op = threshold.is_below == number_first ? Op::less : Op::less_equal;
+  }
+  return apply(op, number_first ? Pair(name, threshold.element, x) : Pair(name, x, threshold.element));
 }
 
 Tensor logical(std::string_view name, Op op, const Operand& a, const Operand& b) {
@@ -40,7 +69,7 @@ Tensor logical(std::string_view name, Op op, const Operand& a, const Operand& b)
 Tensor shift(std::string_view name, Op op, const Operand& x, const Operand& count) {
   // No dtype holds both u64 and a signed integer, but a negative count means the same as a huge one.
   if (detail::own_dtype(x) == u64 && is_integer(detail::own_dtype(count))) return apply(op, Pair(name, x, count, u64));
-  return binary(name, op, x, count);
+  return apply(op, Pair(name, x, count));
 }
 
 Tensor rounded(Op op, const Tensor& x) { return is_floating(x.dtype()) ? emit(op, {x}) : x; }
@@ -109,6 +138,17 @@ std::optional<Tensor> simple_power(const Tensor& x, double exponent) {
   return none;
 }
 
+/// A power multiplies the error of its base, so what `f32` drops of a number gets a factor of its own. Rounding the
+/// base toward 1 or -1 makes both factors grow, or both shrink.
+Tensor power_of_number(double base, const Tensor& exponent) {
+  float rounded = Scalar(base).as<float>();
+  if ((std::abs(rounded) > std::abs(base)) == (std::abs(base) > 1))
+    rounded = std::nextafter(rounded, std::copysign(1.0F, rounded));
+  const auto formula = [](const Tensor& y, const Tensor& x, const Tensor& rest) { return pow(x, y) * exp(y * rest); };
+  return fuse_floats(formula, exponent, detail::scalar(rounded, f32),
+                     detail::scalar(std::log1p((base - rounded) / rounded), f32));
+}
+
 Tensor next_float(const Tensor& from, const Tensor& toward) {
   // Floats of one sign are ordered as their bits are.
   const DType integer = signed_like(from.dtype());
@@ -124,44 +164,67 @@ Tensor at_most(const Tensor& x, const Tensor& high) { return where(x > high || i
 
 }  // namespace
 
-Tensor add(Operand a, Operand b) { return binary("add", Op::add, a, b); }
-Tensor subtract(Operand a, Operand b) { return binary("subtract", Op::sub, a, b); }
-Tensor multiply(Operand a, Operand b) { return binary("multiply", Op::mul, a, b); }
+Tensor add(Operand a, Operand b) { return binary<Op::add>("add", a, b); }
+Tensor subtract(Operand a, Operand b) { return binary<Op::sub>("subtract", a, b); }
+
+Tensor multiply(Operand a, Operand b) {
+  if (are_alike(a, b)) return emit(Op::mul, {*a.tensor(), *b.tensor()});
+  return scaled<Op::mul>("multiply", a, b, promote("multiply", a, b));
+}
+
 Tensor negative(const Tensor& x) { return emit(Op::neg, {x}); }
 Tensor positive(const Tensor& x) { return x; }
 Tensor abs(const Tensor& x) { return emit(Op::abs, {x}); }
 Tensor sign(const Tensor& x) { return emit(Op::sign, {x}); }
 Tensor square(const Tensor& x) { return emit(Op::mul, {x, x}); }
 
-Tensor divide(Operand a, Operand b) {
-  return apply(Op::div, Pair("divide", a, b, floating_of(promote("divide", a, b))));
-}
+Tensor divide(Operand a, Operand b) { return scaled<Op::div>("divide", a, b, floating_of(promote("divide", a, b))); }
 
 Tensor reciprocal(const Tensor& x) { return 1 / x; }
 
 Tensor floor_divide(Operand a, Operand b) {
-  const Pair x("floor_divide", a, b);
-  if (is_floating(x.dtype())) {
-    return fuse_floats([](auto&&... v) { return floor_quotient_of_floats(v...); }, x.first(), x.second());
-  }
-  if (!is_signed_integer(x.dtype())) return apply(Op::div, x);
-  return fuse([](auto&&... v) { return floor_quotient_of_integers(v...); }, x.first(), x.second());
+  const auto formula = [](const Tensor& x, const Tensor& y) {
+    if (is_floating(x.dtype())) return fuse_floats([](auto&&... v) { return floor_quotient_of_floats(v...); }, x, y);
+    if (!is_signed_integer(x.dtype())) return emit(Op::div, {x, y});
+    return fuse([](auto&&... v) { return floor_quotient_of_integers(v...); }, x, y);
+  };
+  return apply_unrounded("floor_divide", formula, a, b, promote("floor_divide", a, b));
 }
 
 Tensor remainder(Operand a, Operand b) {
-  const Pair x("remainder", a, b);
-  if (x.dtype() == boolean || is_unsigned_integer(x.dtype())) return apply(Op::rem, x);
-  return fuse([](auto&&... v) { return floor_remainder(v...); }, x.first(), x.second());
+  const auto formula = [](const Tensor& x, const Tensor& y) {
+    if (x.dtype() == boolean || is_unsigned_integer(x.dtype())) return emit(Op::rem, {x, y});
+    return fuse([](auto&&... v) { return floor_remainder(v...); }, x, y);
+  };
+  return apply_unrounded("remainder", formula, a, b, promote("remainder", a, b));
 }
 
 Tensor pow(Operand base, Operand exponent) {
-  const Pair x("pow", base, exponent);
-  if (x.dtype() == boolean) fail("pow: the operands must be numbers, but both are bool; convert one with astype");
-  if (exponent.tensor() == nullptr) {
-    if (auto power = simple_power(x.first(), exponent.number().as<double>())) return *std::move(power);
+  const DType dtype = promote("pow", base, exponent);
+  if (dtype == boolean) fail("pow: the operands must be numbers, but both are bool; convert one with astype");
+  if (base.tensor() != nullptr && exponent.tensor() == nullptr) {
+    detail::check_fits("pow", exponent.number(), dtype);
+    if (auto power = simple_power(astype(*base.tensor(), dtype), exponent.number().as<double>()))
+      return *std::move(power);
   }
-  if (is_floating(x.dtype())) return apply(Op::pow, x);
+  if (base.number().kind() == f64 && exponent.tensor() != nullptr && dtype != f64) {
+    const auto rounded = base.number().as<float>();
+    if (std::isnormal(rounded) && rounded != base.number().as<double>())
+      return power_of_number(base.number().as<double>(), *exponent.tensor());
+  }
+  if (is_floating(dtype)) return binary<Op::pow>("pow", base, exponent, dtype);
+  const Pair x("pow", base, exponent);
   return fuse([](auto&&... v) { return integer_power(v...); }, x.first(), x.second());
+}
+
+Tensor polyval(std::initializer_list<double> coefficients, const Tensor& x) {
+  if (coefficients.size() < 2)
+    return full_like(x, std::empty(coefficients) ? 0 : *coefficients.begin(), floating_of(x.dtype()));
+  const Tensor wide = astype(x, detail::working_dtype(x.dtype()));
+  Tensor value;
+  for (const double next : coefficients)
+    value = value.defined() ? value * wide + next : detail::scalar(next, wide.dtype());
+  return astype(value, floating_of(x.dtype()));
 }
 
 Tensor floor(const Tensor& x) { return rounded(Op::floor, x); }
@@ -198,35 +261,35 @@ Tensor copysign(Operand magnitude, Operand sign_source) {
 
 Tensor nextafter(Operand from, Operand toward) {
   const Pair x("nextafter", from, toward, floating_of(promote("nextafter", from, toward)));
-  return fuse([](auto&&... v) { return next_float(v...); }, x.first(), x.second());
+  const bool is_exact = dtype_holding(toward, x.dtype()) == x.dtype();
+  const Tensor target = is_exact ? x.second() : astype(where(x.first() < toward, infinity, -infinity), x.dtype());
+  return fuse([](auto&&... v) { return next_float(v...); }, x.first(), target);
 }
 
-Tensor equal(Operand a, Operand b) { return binary("equal", Op::equal, a, b); }
-Tensor not_equal(Operand a, Operand b) { return binary("not_equal", Op::not_equal, a, b); }
-Tensor less(Operand a, Operand b) { return binary("less", Op::less, a, b); }
-Tensor less_equal(Operand a, Operand b) { return binary("less_equal", Op::less_equal, a, b); }
+Tensor equal(Operand a, Operand b) { return compare("equal", Op::equal, a, b); }
+Tensor not_equal(Operand a, Operand b) { return compare("not_equal", Op::not_equal, a, b); }
+Tensor less(Operand a, Operand b) { return compare("less", Op::less, a, b); }
+Tensor less_equal(Operand a, Operand b) { return compare("less_equal", Op::less_equal, a, b); }
+Tensor greater(Operand a, Operand b) { return compare("greater", Op::less, b, a); }
+Tensor greater_equal(Operand a, Operand b) { return compare("greater_equal", Op::less_equal, b, a); }
 
-Tensor greater(Operand a, Operand b) {
-  const Pair x("greater", a, b);
-  return emit(Op::less, {x.second(), x.first()});
-}
-
-Tensor greater_equal(Operand a, Operand b) {
-  const Pair x("greater_equal", a, b);
-  return emit(Op::less_equal, {x.second(), x.first()});
-}
-
-Tensor maximum(Operand a, Operand b) { return binary("maximum", Op::max, a, b); }
-Tensor minimum(Operand a, Operand b) { return binary("minimum", Op::min, a, b); }
+Tensor maximum(Operand a, Operand b) { return binary<Op::max>("maximum", a, b); }
+Tensor minimum(Operand a, Operand b) { return binary<Op::min>("minimum", a, b); }
 
 Tensor clip(const Tensor& x, std::optional<Operand> low, std::optional<Operand> high) {
   if (!low && !high) return x;
   if (!low || !high) {
-    const Pair bounded("clip", x, low ? *low : *high);
-    if (low) return fuse([](auto&&... v) { return at_least(v...); }, bounded.first(), bounded.second());
-    return fuse([](auto&&... v) { return at_most(v...); }, bounded.first(), bounded.second());
+    const auto raise = [](const Tensor& a, const Tensor& b) {
+      return fuse([](auto&&... v) { return at_least(v...); }, a, b);
+    };
+    const auto lower = [](const Tensor& a, const Tensor& b) {
+      return fuse([](auto&&... v) { return at_most(v...); }, a, b);
+    };
+    return low ? apply_unrounded("clip", raise, x, *low, promote("clip", x, *low))
+               : apply_unrounded("clip", lower, x, *high, promote("clip", x, *high));
   }
   const DType dtype = promote("clip", promote("clip", x, *low), *high);
+  if (dtype_holding(*low, dtype_holding(*high, dtype)) != dtype) return clip(clip(astype(x, dtype), low), none, high);
   const Pair bounds("clip", *low, *high, dtype);
   broadcast_shapes("clip", broadcast_shapes("clip", x.shape(), bounds.first().shape()), bounds.second().shape());
   const auto formula = [](const Tensor& v, const Tensor& a, const Tensor& b) { return at_most(at_least(v, a), b); };
@@ -249,9 +312,9 @@ Tensor logical_or(Operand a, Operand b) { return logical("logical_or", Op::bit_o
 Tensor logical_xor(Operand a, Operand b) { return logical("logical_xor", Op::bit_xor, a, b); }
 Tensor logical_not(const Tensor& x) { return x.dtype() == boolean ? ~x : x == 0; }
 
-Tensor bitwise_and(Operand a, Operand b) { return binary("bitwise_and", Op::bit_and, a, b); }
-Tensor bitwise_or(Operand a, Operand b) { return binary("bitwise_or", Op::bit_or, a, b); }
-Tensor bitwise_xor(Operand a, Operand b) { return binary("bitwise_xor", Op::bit_xor, a, b); }
+Tensor bitwise_and(Operand a, Operand b) { return binary<Op::bit_and>("bitwise_and", a, b); }
+Tensor bitwise_or(Operand a, Operand b) { return binary<Op::bit_or>("bitwise_or", a, b); }
+Tensor bitwise_xor(Operand a, Operand b) { return binary<Op::bit_xor>("bitwise_xor", a, b); }
 Tensor bitwise_invert(const Tensor& x) { return emit(Op::bit_not, {x}); }
 Tensor bitwise_left_shift(Operand x, Operand count) { return shift("bitwise_left_shift", Op::shift_left, x, count); }
 Tensor bitwise_right_shift(Operand x, Operand count) { return shift("bitwise_right_shift", Op::shift_right, x, count); }

@@ -34,6 +34,32 @@ Tensor fuse_floats(Formula /*formula*/, const Tensor& first, const Rest&... rest
   return fuse(widened, first, rest...);
 }
 
+/// `formula(a, b)` with both in `dtype`. If one is a number that `dtype` would round, the formula works in a wider
+/// float instead, and only its result is rounded. `op` is the name that errors carry.
+template <class Formula>
+Tensor apply_unrounded(std::string_view op, Formula formula, const Operand& a, const Operand& b, DType dtype) {
+  const DType wide = dtype_holding(a, dtype_holding(b, dtype));
+  if (wide != f32 || dtype == f32) {
+    const Pair x(op, a, b, wide);
+    Tensor result = formula(x.first(), x.second());
+    return wide == dtype ? result : astype(result, dtype);
+  }
+  // A 16-bit tensor is widened and rounded in the formula's own loop.
+  const auto number_last = [](const Tensor& x, const Tensor& number) {
+    return astype(Formula()(astype(x, f32), number), x.dtype());
+  };
+  const auto number_first = [](const Tensor& x, const Tensor& number) {
+    return astype(Formula()(number, astype(x, f32)), x.dtype());
+  };
+  return a.tensor() != nullptr ? fuse(number_last, *a.tensor(), scalar(b.number(), f32))
+                               : fuse(number_first, *b.tensor(), scalar(a.number(), f32));
+}
+
+/// `value(x)`, with the derivatives of `twin(x)`: the same function, written in a way that is quicker or safer to
+/// differentiate. Compiled code does not compute the twin's result.
+Tensor with_derivatives_of(FunctionRef<Tensor(const Tensor&)> twin, FunctionRef<Tensor(const Tensor&)> value,
+                           const Tensor& x);
+
 /// From this many elements on, eager code gains more from a compiled composite than compiling it for one shape costs.
 inline constexpr std::int64_t min_compiled_size = 1 << 16;
 
@@ -49,5 +75,12 @@ inline Tensor composite(std::string_view name, const Tensor& operand, std::initi
                         FunctionRef<Tensor(const Tensor&)> body) {
   return composite(name, std::span(&operand, 1), settings, [&](std::span<const Tensor> x) { return body(x[0]); });
 }
+
+/// A function's derivative at `x`, applied to a tangent or a cotangent.
+using Rule = FunctionRef<Tensor(const Tensor& x, const Tensor& t)>;
+
+/// A composite whose result has the type of its operand, with derivatives of its own.
+Tensor composite(std::string_view name, const Tensor& operand, std::initializer_list<Dims> settings,
+                 FunctionRef<Tensor(const Tensor&)> body, Rule forward, Rule backward);
 
 }  // namespace plait::detail

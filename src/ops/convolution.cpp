@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/composite.h"
+#include "ops/scaling.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 
@@ -153,7 +154,8 @@ Tensor avg_pool(const Tensor& x, const Spatial& window, const PoolOptions& optio
         const Tensor counts = moving.low == unpadded && moving.high == unpadded
                                   ? full({}, moving.window.product(), working)
                                   : totals(ones(v.shape().with(0, 1).with(v.rank() - 1, 1), working));
-        return astype(totals(astype(v, working)) / counts, detail::floating_of(v.dtype()));
+        const auto size = static_cast<double>(moving.window.product());
+        return astype(detail::average(totals, astype(v, working), counts, size), detail::floating_of(v.dtype()));
       });
 }
 

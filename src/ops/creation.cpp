@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/axes.h"
 #include "ops/composite.h"
@@ -33,12 +34,44 @@ Tensor counting(std::string_view op, std::int64_t count, DType dtype) {
   return emit(ir::iota(dtype, {count}, 0));
 }
 
+/// `value` as a part of at most 12 bits, whose products with small counts are exact, and the rest.
+std::pair<Tensor, Tensor> in_two_parts(long double value, DType dtype) {
+  int exponent = 0;
+  const long double fraction = std::frexp(value, &exponent);
+  const long double high = std::ldexp(std::trunc(std::ldexp(fraction, 12)), exponent - 12);
+  return {scalar(static_cast<double>(high), dtype), scalar(static_cast<double>(value - high), dtype)};
+}
+
+/// The floats `term(0)` to `term(count - 1)`, which are `step` apart. They are counted from the one nearest to 0, so
+/// that none is a difference of larger numbers.
+Tensor float_progression(std::string_view op, std::int64_t count, detail::FunctionRef<long double(long double)> term,
+                         long double step, DType dtype) {
+  const auto last = static_cast<long double>(std::max<std::int64_t>(count - 1, 0));
+  const long double crossing = std::round(-term(0) / step);
+  const long double origin = crossing > 0 ? std::min(crossing, last) : 0;
+  // At the ends of the range the parts themselves would leave it.
+  const long double size = std::max(std::abs(term(0)), std::abs(term(last)));
+  const double unit = size > finfo(dtype).max / 4 ? 4 : size < 0x1p80 * finfo(dtype).smallest_normal ? 0x1p-80 : 1;
+  const auto [start, start_rest] = in_two_parts(term(origin) / unit, dtype);
+  const auto [gap, gap_rest] = in_two_parts(count > 1 ? step / unit : 0, dtype);
+  const auto formula = [](const Tensor& a, const Tensor& a_rest, const Tensor& d, const Tensor& d_rest,
+                          const Tensor& factor,
+                          const Tensor& i) { return ((a + i * d) + (a_rest + i * d_rest)) * factor; };
+  const Tensor offsets = counting(op, count, detail::position_dtype(count)) - static_cast<std::int64_t>(origin);
+  return fuse(formula, start, start_rest, gap, gap_rest, scalar(unit, dtype), astype(offsets, dtype));
+}
+
 /// `count` terms from `start`, `step` apart.
 Tensor progression(std::int64_t count, Scalar start, Scalar step, DType dtype) {
-  Tensor positions = counting("arange", count, dtype);
-  if (start.as<double>() == 0 && step.as<double>() == 1) return positions;
-  const auto formula = [](const Tensor& i, const Tensor& first, const Tensor& gap) { return first + i * gap; };
-  return fuse(formula, positions, scalar(start, dtype), scalar(step, dtype));
+  if (start.as<double>() == 0 && step.as<double>() == 1) return counting("arange", count, dtype);
+  const auto gap = step.as<double>();
+  if (dtype == f32 || std::isinf(static_cast<double>(count) * gap)) {
+    // In doubles, as NumPy's terms are, and in halves, which cannot overflow.
+    const auto term = [&](long double i) { return 2 * (start.as<double>() / 2 + static_cast<double>(i) * (gap / 2)); };
+    return float_progression("arange", count, term, gap, dtype);
+  }
+  const auto formula = [](const Tensor& i, const Tensor& first, const Tensor& apart) { return first + i * apart; };
+  return fuse(formula, counting("arange", count, dtype), scalar(start, dtype), scalar(step, dtype));
 }
 
 struct Terms {
@@ -60,7 +93,7 @@ Terms whole_terms(Scalar start, Scalar stop, Scalar step) {
 }
 
 Terms fractional_terms(double start, double stop, double step) {
-  const double count = std::ceil((stop - start) / step);
+  const double count = std::ceil(std::isinf(stop - start) ? stop / step - start / step : (stop - start) / step);
   if (!(count < 0x1p62)) fail("arange: cannot count the elements from ", start, " to ", stop, " in steps of ", step);
   if (count <= 0) return {0, 0};
   return {static_cast<std::int64_t>(count), start + (count - 1) * step};
@@ -119,14 +152,16 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, std::optional<DType> dtype
 Tensor linspace(double start, double stop, std::int64_t count, DType dtype, Endpoint endpoint) {
   if (!is_floating(dtype)) fail("linspace: the dtype must be floating, but is ", dtype, "; for integers use arange");
   const DType working = accumulator_of(dtype);
-  const Tensor positions = counting("linspace", count, working);
-  const auto steps = static_cast<double>(std::max<std::int64_t>(endpoint == Endpoint::yes ? count - 1 : count, 1));
-  // Each half counts from its own end, so both ends are exact.
-  const auto formula = [](const Tensor& i, const Tensor& first, const Tensor& last, const Tensor& n) {
-    const Tensor gap = (last - first) / n;
-    return where(2 * i < n, first + i * gap, last - (n - i) * gap);
-  };
-  return astype(fuse(formula, positions, scalar(start, working), scalar(stop, working), scalar(steps, working)), dtype);
+  const std::int64_t steps = std::max<std::int64_t>(endpoint == Endpoint::yes ? count - 1 : count, 1);
+  const auto n = static_cast<long double>(steps);
+  const auto term = [&](long double i) { return (start * (n - i) + stop * i) / n; };
+  const Tensor terms = float_progression("linspace", count, term, (stop / n) - (start / n), working);
+  const auto with_exact_ends = [](const Tensor& x, const Tensor& first, const Tensor& last, const Tensor& is_first,
+                                  const Tensor& is_last) { return where(is_first, first, where(is_last, last, x)); };
+  const Tensor positions = counting("linspace", count, detail::position_dtype(count));
+  return astype(
+      fuse(with_exact_ends, terms, scalar(start, working), scalar(stop, working), positions == 0, positions == steps),
+      dtype);
 }
 
 Tensor eye(std::int64_t size, DType dtype) { return eye(size, size, 0, dtype); }

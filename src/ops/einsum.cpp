@@ -113,13 +113,20 @@ class Summation {
       drop_broadcast_axes(term);
       term.merge_repeats();
     }
+    // A result that is only a step on the way must not be rounded to 16 bits.
+    const DType dtype = terms_.front().value.dtype();
+    bool has_steps = terms_.size() > 2;
+    for (std::size_t i = 0; i < terms_.size(); ++i) has_steps |= !except(terms_[i].labels, needed_beyond(i, i)).empty();
+    if (has_steps && terms_.size() > 1) {
+      for (Term& term : terms_) term.value = astype(term.value, accumulator_of(dtype));
+    }
     for (std::size_t i = 0; i < terms_.size(); ++i) terms_[i].sum_all_but(needed_beyond(i, i));
     while (terms_.size() > 1) {
       const auto [i, j] = cheapest_pair();
       terms_[i] = contract(terms_[i], terms_[j], needed_beyond(i, j));
       terms_.erase(terms_.begin() + static_cast<std::ptrdiff_t>(j));
     }
-    return terms_.front().arranged(output_);
+    return astype(terms_.front().arranged(output_), dtype);
   }
 
  private:

@@ -29,6 +29,20 @@ std::optional<DType> join(DType a, DType b) {
   return std::max(low, high == u8 ? i16 : high == u16 ? i32 : i64);
 }
 
+long double exact_value(Scalar number) {
+  if (number.kind() == f64) return number.as<double>();
+  if (number.kind() == i64) return static_cast<long double>(number.as<std::int64_t>());
+  return static_cast<long double>(number.as<std::uint64_t>());
+}
+
+/// What converting `number` to `dtype` adds to it, apart from the rounding of a C++ float to a normal `f32`.
+long double rounding_error(Scalar number, DType dtype) {
+  if (dtype == f32 && number.kind() == f64 && std::isnormal(number.as<float>())) return 0;
+  const long double given = exact_value(number);
+  const long double rounded = exact_value(Scalar::from_bits(number.to_bits(dtype), dtype));
+  return rounded == given || std::isnan(given) ? 0 : rounded - given;
+}
+
 }  // namespace
 
 namespace detail {
@@ -69,6 +83,23 @@ DType own_dtype(const Operand& x) {
 
 void check_fits(std::string_view op, Scalar number, DType dtype) {
   if (!number.fits(dtype)) fail(op, ": ", number, " does not fit in ", dtype, "; choose a wider dtype with astype");
+}
+
+DType dtype_holding(const Operand& x, DType dtype) {
+  if (x.tensor() != nullptr || !is_floating(dtype) || dtype == f64) return dtype;
+  // Most numbers are small and whole, and this is on the path of every eager op that has one.
+  if (x.number().kind() != f64 && std::abs(x.number().as<float>()) <= 256) return dtype;
+  return rounding_error(x.number(), dtype) == 0 ? dtype : dtype_holding(x, dtype == f32 ? f64 : f32);
+}
+
+Threshold::Threshold(std::string_view op, Scalar number, DType of_tensor) {
+  // Integers stay as they are beside a fraction, since `f32` would round them.
+  const bool saturates = is_integer(of_tensor) && number.kind() == f64 && !std::isnan(number.as<double>());
+  const DType dtype = saturates ? of_tensor : promote(op, of_tensor, number);
+  element = saturates ? scalar(number, dtype) : as_tensor(op, number, dtype);
+  const long double error = rounding_error(number, dtype);
+  is_below = error < 0;
+  is_above = error > 0;
 }
 
 void check_integer(std::string_view op, std::string_view role, const Tensor& x) {

@@ -34,6 +34,19 @@ constexpr DType position_dtype(std::int64_t size) { return size <= INT32_MAX ? i
 /// Throws if `dtype` cannot hold `number`.
 void check_fits(std::string_view op, Scalar number, DType dtype);
 
+/// The dtype in which an op works so that `x`, if it is a number, is not rounded: `dtype`, or else a wider float. A
+/// C++ float within the range of `f32` counts as the nearest `f32`, which is what `tensor(0.1)` holds.
+DType dtype_holding(const Operand& x, DType dtype);
+
+/// A number that is compared with a tensor, rounded to an element so that no other element lies between the two.
+struct Threshold {
+  Threshold(std::string_view op, Scalar number, DType of_tensor);
+
+  Tensor element;
+  /// Whether the element is below or above the number.
+  bool is_below = false, is_above = false;
+};
+
 /// Throws unless `x` holds integers. `role` says what it is to the op.
 void check_integer(std::string_view op, std::string_view role, const Tensor& x);
 

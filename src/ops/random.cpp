@@ -50,36 +50,31 @@ DType checked_integer(std::string_view op, DType dtype) {
   return dtype;
 }
 
-/// The polynomial with these coefficients, from the highest power down.
-Tensor polynomial(const Tensor& x, std::initializer_list<double> coefficients) {
-  Tensor value;
-  for (const double coefficient : coefficients) {
-    value = value.defined() ? value * x + coefficient : scalar(coefficient, x.dtype());
-  }
-  return value;
-}
-
 double normal_probability_below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
-/// Its inverse, to about 7 digits: PPND7 of Wichura's algorithm AS 241.
-Tensor normal_quantile(const Tensor& p) {
-  const Tensor q = p - 0.5;
+/// Its inverse, to about 7 digits: PPND7 of Wichura's algorithm AS 241. `q` is p - 0.5, with the digits that p lacks
+/// near the middle.
+Tensor normal_quantile(const Tensor& p, const Tensor& q) {
   const Tensor r = 0.180625 - square(q);
-  const Tensor centre = q * polynomial(r, {59.109374720, 159.29113202, 50.434271938, 3.3871327179}) /
-                        polynomial(r, {67.187563600, 78.757757664, 17.895169469, 1});
+  const Tensor centre = q * polyval({59.109374720, 159.29113202, 50.434271938, 3.3871327179}, r) /
+                        polyval({67.187563600, 78.757757664, 17.895169469, 1}, r);
   const Tensor t = sqrt(-log(minimum(p, 1 - p)));
-  const Tensor near = polynomial(t - 1.6, {0.17023821103, 1.3067284816, 2.7568153900, 1.4234372777}) /
-                      polynomial(t - 1.6, {0.12021132975, 0.73700164250, 1});
-  const Tensor far = polynomial(t - 5, {0.017337203997, 0.42868294337, 3.0812263860, 6.6579051150}) /
-                     polynomial(t - 5, {0.012258202635, 0.24197894225, 1});
+  const Tensor near = polyval({0.17023821103, 1.3067284816, 2.7568153900, 1.4234372777}, t - 1.6) /
+                      polyval({0.12021132975, 0.73700164250, 1}, t - 1.6);
+  const Tensor far = polyval({0.017337203997, 0.42868294337, 3.0812263860, 6.6579051150}, t - 5) /
+                     polyval({0.012258202635, 0.24197894225, 1}, t - 5);
   return where(r >= 0, centre, copysign(where(t <= 5, near, far), q));
 }
 
-/// The logarithm of a gamma variate, which stays in range where the variate of a small `alpha` would round to 0.
-///
+/// `scale * exp(exponent)`. The variate of a small `alpha` may round to 0, and the logarithm of a large one would
+/// round its noise away.
+struct GammaVariate {
+  Tensor scale, exponent;
+};
+
 /// This is Marsaglia and Tsang's method. It accepts over 95% of its proposals, so all of 8 fail less than once in
 /// 10^10, and then the proposals' median stands in. An alpha below 1 uses gamma(alpha + 1) * uniform^(1 / alpha).
-Tensor log_gamma_variate(std::string_view op, const Key& key, const Tensor& given) {
+GammaVariate gamma_variate(std::string_view op, const Key& key, const Tensor& given) {
   constexpr int proposal_count = 8;
   constexpr std::uint32_t blocks_per_proposal = 3;
   const DType working = working_dtype(given.dtype());
@@ -91,19 +86,40 @@ Tensor log_gamma_variate(std::string_view op, const Key& key, const Tensor& give
     const Tensor y = x * rsqrt(9 * d);
     const Tensor log_cube = 3 * log1p(y);
     const Tensor cube_less_one = y * (3 + y * (3 + y));
-    const Tensor accepted = log(draws.open_unit(dtype)) < square(x) / 2 + d * (log_cube - cube_less_one);
+    // The terms of the bound cancel for a small y, and leave the rest of the logarithm's series.
+    const Tensor bound =
+        where(abs(y) < 0x1p-7, square(x * y) * (y / 15 - 1.0 / 12), square(x) / 2 + d * (log_cube - cube_less_one));
+    const Tensor accepted = log(draws.open_unit(dtype)) < bound;
     return where(accepted, log_cube, -infinity);
   };
   const Tensor proposals =
       sample(op, key, alpha.shape() + Dims{proposal_count}, working, propose, expand_dims(median, -1));
   const Tensor first = squeeze(take_along_axis(proposals, argmax(proposals > -infinity, -1, keepdims)), -1);
 
-  const auto finish = [](Draws& draws, DType dtype, const Tensor& a, const Tensor& d, const Tensor& log_cube) {
-    const Tensor shrink = where(a < 1, log(draws.open_unit(dtype)) / abs(a), 0);
-    const Tensor result = log(d) + where(log_cube > -infinity, log_cube, 0) + shrink;
-    return where(a < 0, std::numeric_limits<double>::quiet_NaN(), result);
+  const auto finish = [](Draws& draws, DType dtype, const Tensor& a, const Tensor& log_cube) {
+    // Only an alpha of 0 may give -inf, or a Dirichlet sample could have nothing to share out.
+    const Tensor divisor = where(a == 0, 0, maximum(a, 64 * finfo(dtype).smallest_normal));
+    const Tensor shrink = where(a < 1, log(draws.open_unit(dtype)) / divisor, 0);
+    return where(a < 0, std::numeric_limits<double>::quiet_NaN(), where(log_cube > -infinity, log_cube, 0) + shrink);
   };
-  return sample<blocks_per_proposal>(op, key, alpha.shape(), working, finish, alpha, median, first);
+  return {median, sample<blocks_per_proposal>(op, key, alpha.shape(), working, finish, alpha, first)};
+}
+
+/// The high half of the 128-bit product of two `u64`.
+Tensor high_product(const Tensor& a, const Tensor& b) {
+  const auto low = [](const Tensor& x) { return x & UINT32_MAX; };
+  const Tensor middle = (a >> 32) * low(b) + (low(a) * low(b) >> 32);
+  return (a >> 32) * (b >> 32) + (middle >> 32) + ((low(a) * (b >> 32) + low(middle)) >> 32);
+}
+
+/// A `u64` below `count`, for a result of `dtype`.
+Tensor integer_below(Draws& draws, const Tensor& count, DType dtype) {
+  const Tensor first = draws.bits(u64);
+  if (size_of(dtype) < 8) return first % count;
+  // The remainders of 64 bits favour the low end of a long range. That one is scaled by a fraction of 128 bits.
+  const Tensor low = first * count;
+  const Tensor carries = low + high_product(draws.bits(u64), count) < low;
+  return where(count <= std::uint64_t{1} << 40, first % count, high_product(first, count) + carries);
 }
 
 /// Throws unless the numbers among the bounds leave some values, all of which `dtype` holds.
@@ -146,16 +162,23 @@ Tensor uniform(const Key& key, const Shape& shape, DType dtype) {
 
 Tensor uniform(const Key& key, const Shape& shape, Operand low, Operand high, DType dtype) {
   if (low.tensor() == nullptr && high.tensor() == nullptr) {
-    const double width = high.number().as<double>() - low.number().as<double>();
-    if (!(width >= 0 && width < infinity)) {
+    if (!(low.number().as<double>() <= high.number().as<double>())) {
       fail("uniform: the bounds must be finite and in order, but are ", low.number(), " and ", high.number());
     }
   }
-  const detail::Pair bounds("uniform", low, high, checked_floating("uniform", dtype));
+  const detail::Pair bounds("uniform", low, high, accumulator_of(checked_floating("uniform", dtype)));
+  for (const Operand& bound : {low, high}) {
+    if (bound.tensor() == nullptr && std::isinf(Scalar::from_bits(bound.number().to_bits(dtype), dtype).as<double>()))
+      fail("uniform: the bounds must be finite in ", dtype, ", but one is ", bound.number());
+  }
   const auto formula = [](Draws& draws, DType as, const Tensor& start, const Tensor& end) {
-    const DType working = accumulator_of(as);
-    const Tensor value = astype(start + draws.unit(working) * (astype(end, working) - start), as);
-    return where(value < end, value, nextafter(end, start));  // Rounding may reach the end.
+    // Half of the width cannot overflow.
+    const Tensor shrink = where(isinf(end - start), 0.5, scalar(1, start.dtype()));
+    const Tensor value =
+        astype((start * shrink + draws.unit(start.dtype()) * (end * shrink - start * shrink)) / shrink, as);
+    // Rounding may reach the end, or go below the start.
+    const Tensor outward = where(value < start, infinity, where(value >= end && start < end, -infinity, value));
+    return where(outward == value, value, nextafter(value, outward));
   };
   return sample("uniform", key, shape, dtype, formula, bounds.first(), bounds.second());
 }
@@ -165,7 +188,7 @@ Tensor integers(const Key& key, const Shape& shape, Operand low, Operand high, D
   const detail::Pair bounds("integers", low, high, dtype == u64 ? u64 : i64);
   const auto formula = [](Draws& draws, DType as, const Tensor& start, const Tensor& end) {
     const Tensor count = where(start < end, astype(end - start, u64), 1);
-    return astype(astype(start, u64) + draws.bits(u64) % count, as);
+    return astype(astype(start, u64) + integer_below(draws, count, as), as);
   };
   return sample("integers", key, shape, dtype, formula, bounds.first(), bounds.second());
 }
@@ -181,16 +204,19 @@ Tensor truncated_normal(const Key& key, const Shape& shape, double low, double h
   const DType working = accumulator_of(checked_floating("truncated_normal", dtype));
   if (!(low < high)) fail("truncated_normal: the bounds must be in order, but are ", low, " and ", high);
   const double below = normal_probability_below(low);
-  const double within = normal_probability_below(high) - below;
+  const auto from_middle = [](double x) { return std::erf(x / std::numbers::sqrt2) / 2; };
+  const double within = high > -1 ? from_middle(high) - from_middle(low) : normal_probability_below(high) - below;
   if (below + within < finfo(working).smallest_normal / finfo(working).eps) {
     fail("truncated_normal: a bound ", -high, " standard deviations out is too far for ", working);
   }
-  const auto formula = [](Draws& draws, DType as, const Tensor& first, const Tensor& width, const Tensor& start,
-                          const Tensor& end) {
-    return astype(clip(normal_quantile(first + width * draws.open_unit(first.dtype())), start, end), as);
+  const auto formula = [](Draws& draws, DType as, const Tensor& first, const Tensor& centred, const Tensor& width,
+                          const Tensor& start, const Tensor& end) {
+    const Tensor part = width * draws.open_unit(first.dtype());
+    return astype(clip(normal_quantile(first + part, centred + part), start, end), as);
   };
-  return sample("truncated_normal", key, shape, dtype, formula, scalar(below, working), scalar(within, working),
-                scalar(low, working), scalar(high, working));
+  return sample("truncated_normal", key, shape, dtype, formula, scalar(below, working),
+                scalar(from_middle(low), working), scalar(within, working), scalar(low, working),
+                scalar(high, working));
 }
 
 Tensor bernoulli(const Key& key, const Shape& shape, Operand probability) {
@@ -198,7 +224,11 @@ Tensor bernoulli(const Key& key, const Shape& shape, Operand probability) {
     fail("bernoulli: the probability must be from 0 to 1, but is ", p);
   }
   const DType working = working_dtype(detail::own_dtype(probability));
-  const auto formula = [](Draws& draws, DType as, const Tensor& p) { return draws.unit(as) < p; };
+  const auto formula = [](Draws& draws, DType as, const Tensor& p) {
+    // A second draw adds digits to the first, which alone is 0 once in 2^24.
+    const Tensor rest = p - draws.unit(as);
+    return as == f64 ? rest > 0 : rest > draws.unit(as) * (finfo(as).eps / 2);
+  };
   return sample("bernoulli", key, shape, working, formula, detail::as_tensor("bernoulli", probability, working));
 }
 
@@ -206,19 +236,29 @@ Tensor categorical(const Key& key, const Tensor& logits, std::int64_t axis) {
   const int along = resolve_axis("categorical", axis, logits.shape());
   if (logits.shape()[along] == 0) fail("categorical: axis ", along, " of ", logits.shape(), " has nothing to draw");
   // The largest of the logits plus Gumbel noise falls on each with its softmax probability.
-  const auto noisy = [](Draws& draws, DType as, const Tensor& logit) {
-    return logit - log(-log(draws.open_unit(working_dtype(as))));
+  const auto noisy = [](Draws& draws, DType as, const Tensor& logit, const Tensor& peak) {
+    // The winner among many has a draw near 1, so a second one adds the digits that break ties there.
+    const double eps = finfo(as).eps;
+    const Tensor coarse = -log(draws.open_unit(as));
+    const Tensor exponential = maximum(coarse + (draws.open_unit(as) - 0.5) * eps, eps * eps);
+    // A large logit would round the noise away.
+    return where(logit == peak, 0, logit - peak) - log(exponential);
   };
-  return argmax(sample("categorical", key, logits.shape(), logits.dtype(), noisy, stop_gradient(logits)), along);
+  const Tensor wide = astype(stop_gradient(logits), working_dtype(logits.dtype()));
+  return argmax(sample("categorical", key, logits.shape(), wide.dtype(), noisy, wide, max(wide, along, keepdims)),
+                along);
 }
 
 Tensor gamma(const Key& key, const Tensor& alpha) {
-  return astype(exp(log_gamma_variate("gamma", key, alpha)), detail::floating_of(alpha.dtype()));
+  const auto [scale, exponent] = gamma_variate("gamma", key, alpha);
+  return astype(scale * exp(exponent), detail::floating_of(alpha.dtype()));
 }
 
 Tensor dirichlet(const Key& key, const Tensor& alpha) {
   detail::check_min_rank("dirichlet", alpha, 1);
-  return astype(softmax(log_gamma_variate("dirichlet", key, alpha)), detail::floating_of(alpha.dtype()));
+  const auto [scale, exponent] = gamma_variate("dirichlet", key, alpha);
+  const Tensor logs = alpha.size() > 0 ? log(scale / max(scale, -1, keepdims)) + exponent : exponent;
+  return astype(softmax(logs), detail::floating_of(alpha.dtype()));
 }
 
 Tensor permutation(const Key& key, std::int64_t count) {

@@ -56,8 +56,15 @@ Tensor searchsorted(const Tensor& sorted, Operand values, Side side) {
   if (sorted.rank() != 1) {
     fail("searchsorted: the sorted tensor must be a vector, but is ", sorted.type(), "; use vmap");
   }
+  if (values.tensor() == nullptr) {
+    const detail::Threshold threshold("searchsorted", values.number(), sorted.dtype());
+    return searchsorted(sorted, threshold.element,
+                        threshold.is_below   ? Side::right
+                        : threshold.is_above ? Side::left
+                                             : side);
+  }
   const DType dtype = detail::promote("searchsorted", sorted, values);
-  const Tensor operands[] = {astype(sorted, dtype), detail::as_tensor("searchsorted", values, dtype)};
+  const Tensor operands[] = {astype(sorted, dtype), astype(*values.tensor(), dtype)};
   return detail::composite("searchsorted", operands, {{side == Side::left ? 0 : 1}},
                            [&](std::span<const Tensor> x) { return search(x[0], x[1], side); });
 }

@@ -1,10 +1,10 @@
-// Roots, exponentials and trigonometry. Where a formula has two cases, the one that is not chosen gets a harmless
-// input, because its zero gradient would otherwise meet an infinity and make NaN.
+// Roots, exponentials and trigonometry. Derivatives follow these formulas, so they must not cancel or overflow either.
 
 #include <limits>
 #include <numbers>
 
 #include "ops/composite.h"
+#include "ops/scaling.h"
 #include "plait/ops/elementwise.h"
 
 namespace plait {
@@ -14,7 +14,6 @@ namespace {
 using detail::emit;
 using detail::floating_of;
 using detail::fuse_floats;
-using detail::Pair;
 using ir::Op;
 
 Tensor floating(Op op, const Tensor& x) {
@@ -23,8 +22,11 @@ Tensor floating(Op op, const Tensor& x) {
   return emit(op, {converted});
 }
 
-Pair floating_pair(std::string_view name, const Operand& a, const Operand& b) {
-  return {name, a, b, floating_of(detail::promote(name, a, b))};
+/// `formula(a, b)` as one loop on `f32` or `f64`.
+template <class Formula>
+Tensor floating(std::string_view name, Formula /*formula*/, const Operand& a, const Operand& b) {
+  const auto fused = [](const Tensor& x, const Tensor& y) { return fuse_floats(Formula(), x, y); };
+  return detail::apply_unrounded(name, fused, a, b, floating_of(detail::promote(name, a, b)));
 }
 
 /// Unlike `abs`, this is one smooth branch at 0, so formulas that are smooth there keep all of their derivatives.
@@ -48,6 +50,16 @@ Tensor inverse_hyperbolic(const Tensor& x, Tensor (*near)(const Tensor&)) {
   return where(large, logarithm + std::numbers::ln2, logarithm);
 }
 
+/// cosh(x) or sinh(x) for x >= 0. Both are made of u = expm1(x) below 1. From there on they are made of exp(x - 1),
+/// since exp(x) overflows before they do.
+Tensor hyperbolic(const Tensor& x, bool is_cosh) {
+  const Tensor small = x < 1;
+  const Tensor u = expm1(where(small, x, x - 1));
+  const Tensor half = (u + 1) * (std::numbers::e / 2);
+  const Tensor part = where(small, 0.5 * u, 0.25) / where(small, u + 1, half);
+  return is_cosh ? where(small, 1 + u * part, half + part) : where(small, 0.5 * u + part, half - part);
+}
+
 }  // namespace
 
 Tensor sqrt(const Tensor& x) { return floating(Op::sqrt, x); }
@@ -61,8 +73,7 @@ Tensor tanh(const Tensor& x) { return floating(Op::tanh, x); }
 Tensor erf(const Tensor& x) { return floating(Op::erf, x); }
 
 Tensor atan2(Operand y, Operand x) {
-  const Pair sides = floating_pair("atan2", y, x);
-  return emit(Op::atan2, {sides.first(), sides.second()});
+  return floating("atan2", [](const Tensor& a, const Tensor& b) { return emit(Op::atan2, {a, b}); }, y, x);
 }
 
 Tensor rsqrt(const Tensor& x) {
@@ -71,18 +82,12 @@ Tensor rsqrt(const Tensor& x) {
 
 Tensor hypot(Operand a, Operand b) {
   const auto formula = [](const Tensor& x, const Tensor& y) {
-    // Scaling by a power of two is exact, and keeps the squares in range.
-    const double step = x.dtype() == f64 ? 0x1p600 : 0x1p90;
-    const double limit = x.dtype() == f64 ? 0x1p400 : 0x1p35;
-    const auto constant = [&](double value) { return detail::scalar(value, x.dtype()); };
-    const Tensor larger = maximum(abs(x), abs(y));
-    const Tensor scale = where(larger > limit, 1 / step, where(larger < 1 / limit, step, constant(1)));
-    const Tensor zero = larger == 0;
-    const Tensor length = sqrt(where(zero, 1, square(x * scale) + square(y * scale))) / scale;
-    return where(isinf(x) || isinf(y), std::numeric_limits<double>::infinity(), where(zero, 0, length));
+    const Tensor scale = detail::scale_for_squares(maximum(abs(x), abs(y)));
+    const Tensor squares = square(x * scale) + square(y * scale);
+    const Tensor length = where(squares == 0, 0, sqrt(squares)) / scale;
+    return where(isinf(x) || isinf(y), std::numeric_limits<double>::infinity(), length);
   };
-  const Pair sides = floating_pair("hypot", a, b);
-  return fuse_floats(formula, sides.first(), sides.second());
+  return floating("hypot", formula, a, b);
 }
 
 Tensor log2(const Tensor& x) {
@@ -99,8 +104,7 @@ Tensor logaddexp(Operand a, Operand b) {
     const Tensor gap = where(x == y && isinf(x), 0, negated_if(first_is_larger, x - y));
     return where(first_is_larger, x, y) + log1p(exp(gap));
   };
-  const Pair terms = floating_pair("logaddexp", a, b);
-  return fuse_floats(formula, terms.first(), terms.second());
+  return floating("logaddexp", formula, a, b);
 }
 
 Tensor sigmoid(const Tensor& x) {
@@ -127,16 +131,15 @@ Tensor acos(const Tensor& x) {
 Tensor atan(const Tensor& x) { return atan2(x, 1); }
 
 Tensor sinh(const Tensor& x) {
-  return fuse_floats([](const Tensor& v) { return tanh(v) * cosh(v); }, x);
+  const auto formula = [](const Tensor& v) {
+    const Tensor below = signbit(v);
+    return negated_if(below, hyperbolic(negated_if(below, v), false));
+  };
+  return fuse_floats(formula, x);
 }
 
 Tensor cosh(const Tensor& x) {
-  const auto formula = [](const Tensor& v) {
-    // exp(|x|) overflows a little before cosh(x) does, but its root does not.
-    const Tensor root = exp(0.5 * negated_if(v < 0, v));
-    return 0.5 * root * root + 0.5 / square(root);
-  };
-  return fuse_floats(formula, x);
+  return fuse_floats([](const Tensor& v) { return hyperbolic(negated_if(v < 0, v), true); }, x);
 }
 
 Tensor asinh(const Tensor& x) {

@@ -35,6 +35,7 @@ Table arithmetic() {
   t.add(OP(pow(a, 4)), "a ** 4", one);
   t.add(OP(pow(a, 7)), "a ** 7", one);
   t.add(OP(pow(a, 21)), "a ** 21", one);
+  t.add(OP(polyval({0.5, 0, 3}, a)), "(0.5 * real(a) + 0) * real(a) + 3", one);
   t.add(OP(pow(a, 0.5)), "np.sqrt(real(a))", {in({57}, 0.1, 3)});
   t.add(OP(pow(a, -2.0)), "real(a) ** -2.0", {in({57}, 0.2, 3)});
   t.add(OP(pow(2.0, a)), "2.0 ** real(a)", one);

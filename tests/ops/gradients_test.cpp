@@ -68,11 +68,31 @@ TEST(OpGradients, CountTiesOnce) {
   EXPECT_GRADIENT(clip(x, 0, 1), tensor({-1.0, 0.0, 1.0, 2.0}), tensor({0.0, 1.0, 1.0, 0.0}));
   EXPECT_GRADIENT(maximum(x, x), ones({2}), ones({2}));
   EXPECT_GRADIENT(max(broadcast_to(x, {4})), ones({}), ones({}));
+  EXPECT_GRADIENT(max(broadcast_to(x, {1 << 17})), ones({}, f16), ones({}, f16));
 }
 
 TEST(OpGradients, PassThroughZerosInProducts) {
   EXPECT_GRADIENT(prod(x), tensor({2.0, 0.0, 3.0}), tensor({0.0, 6.0, 0.0}));
   EXPECT_GRADIENT(cumulative_prod(x), tensor({2.0, 0.0, 3.0}), tensor({1.0, 8.0, 0.0}));
+}
+
+TEST(OpGradients, IgnoreTheSlopeOfWhatIsNotChosen) {
+  const Tensor at = tensor({-1.0, 0.0, 4.0});
+  EXPECT_GRADIENT(where(x > 0, sqrt(x), 0), at, tensor({0.0, 0.0, 0.25}));
+  EXPECT_GRADIENT(where(x > 0, x * log(x), 0), at, tensor({0.0, 0.0, 2.386294}));
+  EXPECT_GRADIENT(where(x != 0, 1 / x, 0), at, tensor({-1.0, 0.0, -0.0625}));
+  EXPECT_GRADIENT(where(x < 1, exp(100 * x), 0), at, tensor({0.0, 100.0, 0.0}));
+  EXPECT_GRADIENT(where(x > 0, tanh(pow(x, -0.5)) + atan2(x, x), 0), at, tensor({0.0, 0.0, -0.049153}));
+  EXPECT_GRADIENT(log(x)[2], at, tensor({0.0, 0.0, 0.25}));
+  EXPECT_GRADIENT(softmax(log(x))[1][0], tensor({{-1.0, 1.0}, {1.0, 1.0}}), tensor({{0.0, 0.0}, {0.25, -0.25}}));
+  EXPECT_TRUE(
+      is_same(jvp([](const Tensor& x) { return sum(sqrt(x)); }, at, tensor({0.0, 0.0, 1.0})).second, tensor(0.25)));
+}
+
+TEST(OpGradients, KeepTheirOwnSlopesWhereACotangentIsZero) {
+  // At the minimum of this loss, every cotangent inside it is 0.
+  const auto loss = [](const Tensor& x) { return square(exp(2 * x) - 1); };
+  EXPECT_TRUE(is_close(grad(grad(loss))(tensor(0.0)), tensor(8.0)));
 }
 
 TEST(OpGradients, StopWhereAsked) { EXPECT_GRADIENT(x * stop_gradient(x), tensor(3.0), tensor(3.0)); }

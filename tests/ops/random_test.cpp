@@ -178,5 +178,49 @@ TEST_F(Sampling, Permutation) {
   for (const auto& [order, times] : seen) EXPECT_NEAR(times, rounds / 6.0, 4 * std::sqrt(rounds * 5.0 / 36));
 }
 
+double share_of(const Tensor& hits) { return mean(hits).item<double>(); }
+
+TEST(Extremes, CategoricalSharesTiesOfHugeLogits) {
+  const random::Generator source(1);
+  for (const Tensor& logits : {tensor({0.9, 0.9, 0.1}) / 1e-8, tensor({-3e38, -3e38, -3.1e38}),
+                               tensor({1.0, 1.0, 0.0}) * 6e4 * 6e34, tensor({6e4, 6e4, 5e4}, f16)}) {
+    const Tensor drawn = random::categorical(source, broadcast_to(logits, {20'000, 3}));
+    EXPECT_NEAR(share_of(drawn == 1), 0.5, 0.015);
+    EXPECT_EQ(share_of(drawn == 2), 0);
+  }
+}
+
+TEST(Extremes, UniformKeepsWithinItsBounds) {
+  const random::Generator source(1);
+  const Tensor wide = random::uniform(source, {20'000}, -3e38, 3e38);
+  EXPECT_NEAR(share_of(wide < 1.5e38), 0.75, 0.015);
+  EXPECT_TRUE(all(isfinite(wide)).item<bool>());
+  const Tensor narrow = astype(random::uniform(source, {1000}, 2049, 2053, f16), i32);
+  EXPECT_EQ(min(narrow).item<int>(), 2050);
+  EXPECT_EQ(max(narrow).item<int>(), 2052);
+  EXPECT_REFUSED(random::uniform(source, {2}, 0, 1e5, f16), "uniform", "finite in f16");
+}
+
+TEST(Extremes, BernoulliResolvesTinyProbabilities) {
+  // Of these 2^27 draws, about 8 start with 24 zeros, and 0.0001 are below the probability.
+  const auto hits = jit([](const Tensor& key) { return sum(random::bernoulli(key, {1 << 27}, 1e-12)); });
+  EXPECT_EQ(hits(tensor(1, u64)).item<int>(), 0);
+}
+
+TEST(Extremes, IntegersFillALongRangeEvenly) {
+  constexpr std::uint64_t third = std::uint64_t{1} << 62;
+  const Tensor drawn = random::integers(random::Generator(1), {20'000}, 0, 3 * third, u64);
+  EXPECT_NEAR(share_of(drawn < third), 1.0 / 3, 0.015);
+  EXPECT_NEAR(share_of(drawn % 3 == 0), 1.0 / 3, 0.015);
+  EXPECT_EQ(share_of(drawn >= 3 * third), 0);
+}
+
+TEST(Extremes, NarrowDistributionsKeepTheirSpread) {
+  const random::Generator source(1);
+  EXPECT_NEAR(stddev(random::truncated_normal(source, {20'000}, -1e-10, 1e-10)).item<double>(), 5.77e-11, 1e-12);
+  EXPECT_NEAR(stddev(random::gamma(source, full({20'000}, 1e12))).item<double>(), 1e6, 2e4);
+  EXPECT_TRUE(is_close(sum(random::dirichlet(source, full({100, 3}, 2e-38)), 1), ones({100})));
+}
+
 }  // namespace
 }  // namespace plait

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 
 #include "plait/ops/parameters.h"
@@ -33,6 +34,9 @@ Tensor pow(Operand base, Operand exponent);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor hypot(Operand a, Operand b);
+
+/// The polynomial with these coefficients, from the highest power down, at each element of `x`.
+Tensor polyval(std::initializer_list<double> coefficients, const Tensor& x);
 
 /// Exponentials and logarithms. `expm1` is exp(x) - 1 and `log1p` is log(1 + x), both accurate near 0.
 Tensor exp(const Tensor& x);

@@ -26,7 +26,8 @@ class Key {
 /// Integers whose bits are all random. With `u64` they serve as new keys.
 Tensor bits(const Key& key, const Shape& shape, DType dtype = u32);
 
-/// Floats from `low` (or 0) up to but not including `high` (or 1). The bounds broadcast to `shape`.
+/// Floats from `low` (or 0) up to but not including `high` (or 1). The bounds broadcast to `shape`, and numbers
+/// must be finite in `dtype`.
 Tensor uniform(const Key& key, const Shape& shape, DType dtype = f32);
 Tensor uniform(const Key& key, const Shape& shape, Operand low, Operand high, DType dtype = f32);
 /// Integers from `low` up to but not including `high`.

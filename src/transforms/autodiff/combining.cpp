@@ -1,5 +1,6 @@
 // Forward rules for the ops that combine elements by `mul`, `max` or `min`.
 
+#include "ops/scaling.h"
 #include "plait/ops/dtypes.h"
 #include "plait/ops/elementwise.h"
 #include "transforms/autodiff/rules.h"
@@ -25,6 +26,14 @@ class Groups {
     Tensors operands = sum_.operands;
     for (std::size_t i = 0; i < members_.size(); ++i) operands[i] = term(i, members_[i]);
     return emit(sum_.operation.with(Attr::combine, combine), operands);
+  }
+
+  /// The product of each group's terms.
+  template <class F>
+  Scaled product(const F& term) const {
+    if (sum_.operation.op == Op::reduce) return scaled_product(term(0, members_[0]), sum_.operation.dims(Attr::axes));
+    return {collect(Op::mul, [&](std::size_t i, const Tensor& x) { return Scaled::of(term(i, x)).mantissa; }),
+            collect(Op::add, [&](std::size_t i, const Tensor& x) { return Scaled::of(term(i, x)).exponent; })};
   }
 
   /// For each element of operand i, its group's entry in `values`.
@@ -58,15 +67,27 @@ Tensor product_tangent(const Step& step, const Tensors& tangents) {
   const auto one_if_zero = [](std::size_t, const Tensor& x) { return astype(x == 0, x.dtype()); };
   const auto if_zero = [](std::size_t, const Tensor& x) { return where(x == 0, x, 0); };
   const Groups groups(step);
-  const Tensor product = groups.collect(Op::mul, or_one);
+  const Scaled product = groups.product(or_one);
   const Tensor zero_count = groups.collect(Op::add, one_if_zero);
   const Tensor zero_sum = groups.collect(Op::add, if_zero);
   return groups.collect(Op::add, [&](std::size_t i, const Tensor& x) {
     if (!tangents[i].defined()) return zeros_of(x.type());
     const Tensor other_zeros = groups.share(i, zero_count) - one_if_zero(i, x);
     const Tensor lone_zero = where(other_zeros == 1, groups.share(i, zero_sum) - if_zero(i, x), 0);
-    return tangents[i] * (groups.share(i, product) / or_one(i, x) * where(other_zeros == 0, 1, lone_zero));
+    const Scaled own = Scaled::of(or_one(i, x));
+    const Tensor partial =
+        Scaled{groups.share(i, product.mantissa) / own.mantissa * where(other_zeros == 0, 1, lone_zero),
+               groups.share(i, product.exponent) - own.exponent}
+            .value();
+    // An infinite partial is applied as two finite factors, so that a tangent of 0 stays 0.
+    const double largest = finfo(x.dtype()).max;
+    return tangents[i] * clip(partial, -largest, largest) * where(isinf(partial), largest, scalar(1, x.dtype()));
   });
+}
+
+/// The floats among `tensors` in the dtype in which they are summed.
+Tensors widened(const Tensors& tensors) {
+  return each(tensors, [](const Tensor& x) { return x.defined() ? astype(x, accumulator_of(x.dtype())) : x; });
 }
 
 /// `x` with margins of the value that `combine` ignores.
@@ -120,6 +141,11 @@ Tensor tangent_of(const F& equivalent, const Step& step, const Tensors& tangents
 Tensor combined_tangent(const Step& step, const Tensors& tangents) {
   const ir::Operation& operation = step.operation;
   const bool multiplies = operation.combine() == Op::mul;
+  // Counts of ties and partial products do not fit in 16 bits.
+  if (const DType dtype = step.results[0].dtype(); dtype != accumulator_of(dtype)) {
+    return astype(combined_tangent({operation, widened(step.operands), widened(step.results)}, widened(tangents)),
+                  dtype);
+  }
   if (operation.op == Op::cumulative) {
     return tangent_of([&](const Tensor& x) { return cumulative_by_doubling(operation, x); }, step, tangents);
   }
