@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "nn/support.h"
 #include "plait/ops/ops.h"
@@ -10,35 +11,116 @@
 namespace plait::nn {
 namespace {
 
-Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
-  constexpr double hidden = -std::numeric_limits<double>::infinity();
-  const double scale = 1 / std::sqrt(static_cast<double>(queries.shape(-1)));
-  // Scaling first keeps 16-bit scores from overflowing.
-  Tensor scores = matmul(queries * scale, matrix_transpose(keys));
-  if (const Tensor& mask = options.mask; mask.defined()) {
-    if (is_integer(mask.dtype()) || broadcast_shapes("attention", mask.shape(), scores.shape()) != scores.shape()) {
-      fail("attention: the mask must be booleans or floats that broadcast to ", scores.shape(), ", but is ",
-           mask.type());
+constexpr double hidden = -std::numeric_limits<double>::infinity();
+
+/// Which keys each query sees.
+class Visibility {
+ public:
+  /// `scores` is [..., queries, keys].
+  Visibility(const AttentionOptions& options, const Shape& scores)
+      : queries_(scores[scores.size() - 2]), keys_(scores.back()), causal_(options.causal && queries_ > 1) {
+    const Tensor& mask = options.mask;
+    if (!mask.defined()) return;
+    if (is_integer(mask.dtype()) || broadcast_shapes("attention", mask.shape(), scores) != scores) {
+      fail("attention: the mask must be booleans or floats that broadcast to ", scores, ", but is ", mask.type());
     }
-    scores = mask.dtype() == boolean ? where(mask, scores, hidden) : scores + astype(mask, scores.dtype());
+    const Shape shape = Shape::filled(scores.size() - mask.rank(), 1) + mask.shape();
+    mask_ = broadcast_to(mask.dtype() == boolean ? mask : mask != hidden, shape.with(shape.size() - 1, keys_));
   }
-  if (options.causal) {
-    const Tensor query_positions = arange(keys.shape(-2) - queries.shape(-2), keys.shape(-2));
-    scores = where(arange(keys.shape(-2)) <= expand_dims(query_positions, -1), scores, hidden);
+
+  bool hides_any() const { return (causal_ || mask_.defined()) && keys_ > 0; }
+  bool varies_by_query() const { return causal_ || mask_.shape(-2) > 1; }
+
+  /// Booleans that broadcast to the scores.
+  Tensor seen() const {
+    if (!causal_) return mask_;
+    const Tensor earlier = arange(keys_) <= query_positions();
+    return mask_.defined() ? earlier && mask_ : earlier;
   }
-  return matmul(softmax(scores), values);
+
+  /// Whether each query sees any of the keys that are `marked` in [..., 1, keys], as [..., queries or 1, 1].
+  Tensor sees_any(const Tensor& marked) const {
+    const Tensor open = mask_.defined() ? marked && mask_ : marked;
+    return causal_ ? min(where(open, arange(keys_), keys_), -1, keepdims) <= query_positions()
+                   : any(open, -1, keepdims);
+  }
+
+ private:
+  Tensor query_positions() const { return expand_dims(arange(keys_ - queries_, keys_), -1); }
+
+  std::int64_t queries_, keys_;
+  bool causal_;
+  Tensor mask_;
+};
+
+Shape scores_shape(const Shape& queries, const Shape& keys) {
+  const auto batch = [](const Shape& shape) { return shape.slice(0, shape.size() - 2); };
+  return broadcast_shapes("attention", batch(queries), batch(keys)) +
+         Shape{queries[queries.size() - 2], keys[keys.size() - 2]};
 }
 
-/// [..., positions, width] as [..., heads, positions, width / heads].
-Tensor split_heads(const Tensor& x, std::int64_t heads) {
+/// Replaces what is infinite or NaN in `x` by 0, and returns which rows had any, as [..., rows, 1].
+Tensor clear_nonfinite(Tensor& x) {
+  const Tensor has_any = isnan(sum(stop_gradient(x) * 0, -1, keepdims));
+  x = where(isfinite(x), x, 0);
+  return has_any;
+}
+
+// A hidden key has weight 0, but products would still meet its NaN, forward and backward. So they get finite operands,
+// and the result of a query that really does see an infinity or NaN is made NaN afterwards.
+Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
+  const Visibility visibility(options, scores_shape(queries.shape(), keys.shape()));
+  const double scale = 1 / std::sqrt(static_cast<double>(queries.shape(-1)));
+  const DType of_scores = result_type(result_type(queries, scale), keys.dtype());
+  const DType dtype = result_type(of_scores, values.dtype());
+  Tensor q = astype(queries, accumulator_of(of_scores));
+  Tensor k = astype(keys, q.dtype());
+  // The weights of many keys are too small for `f16`.
+  Tensor v = astype(values, dtype == f16 ? f32 : dtype);
+  const auto scores = [&] { return matmul(q * scale, matrix_transpose(k)); };
+  const auto mix = [&](const Tensor& weights) { return matmul(astype(weights, v.dtype()), v); };
+  if (!visibility.hides_any()) return astype(mix(softmax(scores())), dtype);
+
+  const Tensor seen = visibility.seen();
+  Tensor spoiled = clear_nonfinite(q) && visibility.sees_any(ones({1, keys.shape(-2)}, boolean));
+  if (visibility.varies_by_query()) {
+    const Tensor in_keys = clear_nonfinite(k);
+    spoiled = spoiled || visibility.sees_any(matrix_transpose(in_keys || clear_nonfinite(v)));
+  } else {
+    k = where(matrix_transpose(seen), k, 0);
+    v = where(matrix_transpose(seen), v, 0);
+  }
+  const bool adds = options.mask.defined() && options.mask.dtype() != boolean;
+  Tensor weights = softmax(where(seen, adds ? scores() + astype(options.mask, q.dtype()) : scores(), hidden));
+  // This changes no weight, but drops the gradient of a hidden one, which a huge value can make infinite.
+  if (visibility.varies_by_query()) weights = where(seen, weights, 0);
+  return astype(mix(weights) * astype(where(spoiled, std::numeric_limits<double>::quiet_NaN(), 1), v.dtype()), dtype);
+}
+
+/// [..., heads, positions, width / heads], for [..., positions, width].
+Shape shape_by_heads(const Tensor& x, std::int64_t heads) {
   if (x.rank() < 2) fail("MultiHeadAttention: inputs must be [..., positions, width], but one is ", x.type());
-  return swapaxes(reshape(x, x.shape().slice(0, x.rank() - 1) + Shape{heads, x.shape(-1) / heads}), -2, -3);
+  return x.shape().slice(0, x.rank() - 2) + Shape{heads, x.shape(-2), x.shape(-1) / heads};
+}
+
+Tensor split_heads(const Tensor& x, std::int64_t heads) {
+  const Shape shape = shape_by_heads(x, heads);
+  return swapaxes(reshape(x, x.shape().slice(0, x.rank() - 1) + Shape{heads, shape.back()}), -2, -3);
 }
 
 Tensor attend_by_heads(const std::vector<Tensor>& qkv, std::int64_t heads, const AttentionOptions& options) {
   const Tensor queries = split_heads(qkv[0], heads);
   const Tensor keys = split_heads(qkv[1], heads);
   return flatten(swapaxes(attention(queries, keys, split_heads(qkv[2], heads), options), -2, -3), -2, -1);
+}
+
+/// The positions that take part in any head as queries, and as keys, each as [..., positions, 1]. The others get zeros
+/// before they are projected, or a NaN there would reach the gradient of the weights.
+std::pair<Tensor, Tensor> positions_in_use(const Tensor& x, const Tensor& memory, std::int64_t heads,
+                                           const Tensor& mask) {
+  const Shape scores = scores_shape(shape_by_heads(x, heads), shape_by_heads(memory, heads));
+  const Tensor seen = Visibility({.mask = mask}, scores).seen();
+  return {expand_dims(any(seen, {-3, -1}), -1), expand_dims(any(seen, {-3, -2}), -1)};
 }
 
 }  // namespace
@@ -64,18 +146,30 @@ MultiHeadAttention::MultiHeadAttention(std::int64_t width, std::int64_t head_cou
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& options) const {
   check_channels("MultiHeadAttention", x, qkv.weight.shape()[0]);
-  return out(attend_by_heads(split(qkv(x), 3, -1), heads, options));
+  Tensor used = x;
+  if (options.mask.defined()) {
+    const auto [asks, answers] = positions_in_use(x, x, heads, options.mask);
+    used = where(asks || answers, x, 0);
+  }
+  return out(attend_by_heads(split(qkv(used), 3, -1), heads, options));
 }
 
 Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& memory, const AttentionOptions& options) const {
   const std::int64_t width = qkv.weight.shape()[0];
+  for (const Tensor& source : {x, memory}) check_channels("MultiHeadAttention", source, width);
   const auto project = [&](const Tensor& source, int part) {
-    check_channels("MultiHeadAttention", source, width);
     const Slice columns = slice(part * width, (part + 1) * width);
     const Tensor product = matmul(qkv.precision(source), qkv.precision(qkv.weight.value()[{slice(), columns}]));
     return qkv.bias.defined() ? product + qkv.precision(qkv.bias.value()[columns]) : product;
   };
-  return out(attend_by_heads({project(x, 0), project(memory, 1), project(memory, 2)}, heads, options));
+  Tensor asking = x;
+  Tensor asked = memory;
+  if (options.mask.defined()) {
+    const auto [asks, answers] = positions_in_use(x, memory, heads, options.mask);
+    asking = where(asks, x, 0);
+    asked = where(answers, memory, 0);
+  }
+  return out(attend_by_heads({project(asking, 0), project(asked, 1), project(asked, 2)}, heads, options));
 }
 
 }  // namespace plait::nn

@@ -1,7 +1,13 @@
 #include "plait/nn/normalization.h"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
 #include "nn/support.h"
 #include "plait/ops/ops.h"
+#include "plait/transforms/custom_op.h"
 #include "plait/transforms/replicas.h"
 
 namespace plait::nn {
@@ -18,49 +24,156 @@ Tensor as_result(const Tensor& y, const Tensor& x, const auto& weight) {
   return astype(y, is_half(x.dtype()) ? x.dtype() : result_type(x.dtype(), weight.dtype()));
 }
 
-Tensor divide_by_rms(const Tensor& x, const Axes& axes, double epsilon) {
-  return x * rsqrt(mean(x * x, axes, keepdims) + epsilon);
+/// A factor that brings numbers near 1, so that their squares stay in range, given a fraction of their mean size. It is
+/// a power of two, and so changes no digit. Numbers that `epsilon` outweighs stay smaller.
+Tensor scale_for(const Tensor& fraction, double epsilon) {
+  const DType dtype = fraction.dtype();
+  const Tensor size = stop_gradient(fraction) + (std::sqrt(epsilon) + finfo(dtype).smallest_normal);
+  const Tensor bits = bitcast(size, dtype == f64 ? i64 : i32);
+  // Subtracting the exponent's bits from those of 2^127 or 2^1023 negates it.
+  const int fraction_bits = -std::ilogb(finfo(dtype).eps);
+  const int negated = 2 * std::ilogb(finfo(dtype).max);
+  return bitcast((negated - (bits >> fraction_bits)) << fraction_bits, dtype);
 }
 
-Tensor standardize(const Tensor& x, const Axes& axes, double epsilon) {
-  return divide_by_rms(x - mean(x, axes, keepdims), axes, epsilon);
+/// 1 / sqrt(variance + epsilon), for numbers that have been multiplied by `scale`.
+Tensor inverse_deviation(const Tensor& variance, double epsilon, const Tensor& scale) {
+  return rsqrt(variance + maximum(square(scale * std::sqrt(epsilon)), finfo(scale.dtype()).smallest_normal));
 }
 
-/// A batch less a rough mean, with zeros for padding.
-struct Centred {
-  Tensor values, mean;
-  Moments moments;
+enum class Centre : bool { zero, mean };
+
+/// `(x - centre) * factor`, where the factor is 1 / sqrt(variance + epsilon) along `axes`.
+struct Standardized {
+  Standardized(const Tensor& x, const Dims& axes, Centre centre, double epsilon) {
+    const double count = std::max<double>(x.shape().at(axes).product(), 1);
+    const auto total = [&](const Tensor& v) { return sum(v, axes, keepdims); };
+    // Shares this small have a sum in range.
+    const double share = std::ldexp(1.0, -std::ilogb(count) - 4);
+    Tensor scale, scaled, offset = zeros({}, x.dtype());
+    if (centre == Centre::zero) {
+      scale = scale_for(total(abs(x * share)), epsilon);
+      scaled = x * scale;
+    } else {
+      // The mean is the first element plus the mean distance from it. What that sum rounds away is the offset.
+      std::vector<Index> corner(x.rank(), slice());
+      for (const std::int64_t axis : axes) corner[axis] = slice(0, 1);
+      const Tensor first = stop_gradient(subscript(x, corner));
+      const Tensor shares = x * share - first * share;
+      scale = scale_for(total(abs(shares)) + abs(first) * 0x1p-100, epsilon);
+      const Tensor distance = total(shares) * scale * (1 / (share * count));
+      const Tensor point = stop_gradient(first * scale + distance);
+      scaled = x * scale - point;
+      offset = (first * scale - point) + distance;
+    }
+    const Tensor inverse = inverse_deviation(total(square(scaled)) * (1 / count) - square(offset), epsilon, scale);
+    values = centre == Centre::zero ? scaled * inverse : scaled * inverse - offset * inverse;
+    factor = inverse * scale;
+  }
+
+  Tensor values, factor;
 };
 
-/// Moments about a point near the mean are accurate however large that is. They hold for any point, so it has no
-/// gradient, and the backward pass needs one sweep for its sums where the usual formula needs two.
-Centred centre_batch(std::string_view op, const Tensor& x, const Tensor& mask) {
-  if (x.rank() < 2) fail(op, ": the input must be [batch, ..., channels], but is ", x.type());
-  if (mask.defined() && mask.type() != Type{boolean, {x.shape(0)}}) {
-    fail(op, ": the mask must have a boolean for each row of ", x.type(), ", but is ", mask.type());
+/// With derivatives of its own, which need one sweep for their sums and none of the scaling.
+Tensor standardize(const Tensor& input, const Dims& over, Centre about, double added) {
+  const auto body = [](const Tensor& x, const Dims& axes, Centre centre, double epsilon) {
+    return Standardized(x, axes, centre, epsilon).values;
+  };
+  // The Jacobian is symmetric.
+  static constexpr auto rule = [](const Tensor& x, const Dims& axes, Centre centre, double epsilon, const Tensor& /*y*/,
+                                  const Tensor& t) {
+    const auto [y, factor] = Standardized(x, axes, centre, epsilon);
+    const auto average = [&](const Tensor& v) { return sum(v, axes, keepdims) / x.shape().at(axes).product(); };
+    const Tensor across = t - y * average(y * t);
+    const Tensor derivative = (centre == Centre::mean ? across - average(t) : across) * factor;
+    return where(t == 0 && isnan(derivative), 0, derivative);  // A row that is not used may hold NaN.
+  };
+  const auto forward = [](const Tensor& x, const Dims& axes, Centre centre, double epsilon, const Tensor& y,
+                          const std::vector<Tensor>& tangents) {
+    return rule(x, axes, centre, epsilon, y, tangents[0]);
+  };
+  static const auto op = custom_op("nn.standardize", body).with_jvp(forward).with_vjp(rule);
+  return op(input, over, about, added);
+}
+
+/// The statistics of each channel of a batch, over the rows that a mask keeps on all replicas.
+class Batch {
+ public:
+  Batch(std::string_view op, const Tensor& x, const Tensor& mask, double epsilon) : rank_(x.rank()) {
+    if (x.rank() < 2) fail(op, ": the input must be [batch, ..., channels], but is ", x.type());
+    if (mask.defined() && mask.type() != Type{boolean, {x.shape(0)}}) {
+      fail(op, ": the mask must have a boolean for each row of ", x.type(), ", but is ", mask.type());
+    }
+    if (mask.defined()) mask_ = along_first_axes(op, mask, x.shape());
+    const Tensor wide = widened(x);
+    const Tensor rows = mask.defined() ? all_sum(sum(mask)) : full({}, x.shape(0) * replica_count());
+    count_ = astype(rows, wide.dtype()) * x.shape().slice(1, x.rank() - 1).product();
+    const Tensor shares = real(stop_gradient(wide)) * (0.25 / maximum(count_, 1));
+    const Tensor quarter_point = all_sum(total(shares));
+    scale_ = scale_for(all_sum(total(abs(shares))), epsilon);
+    // Moments about a point near the mean are accurate however large that is.
+    const Tensor point = quarter_point * scale_ * 4;
+    const Tensor distances = real(wide * scale_ - point);
+    const Tensor offset = average(total(distances));
+    mean_ = point + offset;
+    variance_ = maximum(average(total(square(distances))) - square(offset), 0);
+    centred_ = distances - offset;
+    inverse_ = inverse_deviation(variance_, epsilon, scale_);
   }
-  const auto real = [&](const Tensor& values) {
-    return mask.defined() ? where(along_first_axes(op, mask, values.shape()), values, 0) : values;
+
+  Moments moments() const { return {mean_ / scale_, variance_ * (1 / scale_) / scale_, count_}; }
+
+  /// Each value's distance from the mean in deviations, times `weight`, plus `bias`.
+  Tensor normalized(const Tensor& weight, const Tensor& bias) const {
+    return real(centred_ * (weight * inverse_) + bias);
+  }
+
+  /// The cotangents of that function's input, weight and bias. Its Jacobian in the input is symmetric, so the first
+  /// is also the tangent for a tangent `given`.
+  std::array<Tensor, 3> pull_back(const Tensor& weight, const Tensor& given) const {
+    const Tensor t = real(given);
+    const Tensor of_bias = total(t);
+    const Tensor of_weight = total(t * centred_) * inverse_;
+    const Tensor across = t - average(of_bias) - centred_ * (average(of_weight) * inverse_);
+    return {real(across * (weight * inverse_ * scale_)), of_weight, of_bias};
+  }
+
+ private:
+  Tensor real(const Tensor& x) const { return mask_.defined() ? where(mask_, x, 0) : x; }
+  Tensor total(const Tensor& x) const { return sum(x, Dims::range(0, rank_ - 1)); }
+  Tensor average(const Tensor& own_total) const { return all_sum(own_total) / maximum(count_, 1); }
+
+  int rank_;
+  Tensor mask_, count_, scale_;
+  /// Of the values times `scale_`.
+  Tensor mean_, variance_, centred_, inverse_;
+};
+
+/// With derivatives of its own, which need one sweep for their sums.
+Tensor normalize_batch(const Tensor& input, const Tensor& scale, const Tensor& shift, const Tensor& rows,
+                       double added) {
+  using In = const Tensor&;
+  const auto body = [](In x, In weight, In bias, In mask, double epsilon) {
+    return Batch("BatchNorm", x, mask, epsilon).normalized(weight, bias);
   };
-  const Tensor wide = widened(x);
-  const Tensor rows = mask.defined() ? all_sum(sum(mask)) : full({}, x.shape(0) * replica_count());
-  const auto count = [&](const Tensor& values) {
-    return astype(rows, wide.dtype()) * values.shape().slice(1, x.rank() - 1).product();
+  const auto forward = [](In x, In weight, In /*bias*/, In mask, double epsilon, In /*y*/,
+                          const std::vector<Tensor>& tangents) {
+    const Batch batch("BatchNorm", x, mask, epsilon);
+    return batch.pull_back(weight, tangents[0])[0] + batch.normalized(tangents[1], tangents[2]);
   };
-  const auto average = [&](const Tensor& values) {
-    return all_sum(sum(values, Dims::range(0, x.rank() - 1))) / maximum(count(values), 1);
+  const auto backward = [](In x, In weight, In /*bias*/, In mask, double epsilon, In /*y*/, In t) {
+    const auto [of_x, of_weight, of_bias] = Batch("BatchNorm", x, mask, epsilon).pull_back(weight, t);
+    std::vector<Tensor> cotangents = {of_x, of_weight, of_bias};
+    if (mask.defined()) cotangents.emplace_back();
+    return cotangents;
   };
-  // The mean of an eighth is within three deviations of the whole's.
-  const Tensor sample = stop_gradient(x.rank() > 2 ? wide[{slice(), slice(none, none, 8)}] : wide);
-  const Tensor point = average(real(sample));
-  const Tensor values = real(wide - point);
-  const Tensor mean = average(values);
-  return {values, mean, {point + mean, maximum(average(values * values) - mean * mean, 0), count(x)}};
+  static const auto op = custom_op("nn.normalize_batch", body).with_jvp(forward).with_vjp(backward);
+  return op(input, scale, shift, rows, added);
 }
 
 }  // namespace
 
-Moments batch_moments(const Tensor& x, const Tensor& mask) { return centre_batch("batch_moments", x, mask).moments; }
+Moments batch_moments(const Tensor& x, const Tensor& mask) { return Batch("batch_moments", x, mask, 1).moments(); }
 
 BatchNorm::BatchNorm(std::int64_t channels, NormOptions options, double batch_weight)
     : weight(make_scale("BatchNorm", channels, options)),
@@ -81,17 +194,19 @@ Tensor BatchNorm::operator()(const Tensor& x, Mode mode, const Tensor& mask) con
   });
   static const auto train_op =
       jit("nn.batch_norm_train", [](const BatchNorm& norm, const Tensor& input, const Tensor& real) {
-        const auto [centred, offset, moments] = centre_batch("BatchNorm", input, real);
-        const auto track = [&](const Variable& running, const Tensor& latest) {
+        const DType dtype = result_type(widened(input).dtype(), norm.weight.dtype());
+        const auto [mean, variance, count] = Batch("BatchNorm", astype(input, dtype), real, norm.epsilon).moments();
+        const auto track = [&](const Variable& running, const Tensor& latest, const Tensor& is_defined) {
           const Tensor old = running.value();
           const Tensor next = old + norm.momentum * (astype(stop_gradient(latest), running.dtype()) - old);
           // Mixed precision survives a batch that overflows, and so must the averages.
-          running.assign(where(isfinite(next), next, old));
+          running.assign(where(is_defined && isfinite(next), next, old));
         };
-        track(norm.running_mean, moments.mean);
-        track(norm.running_var, moments.variance * (moments.count / maximum(moments.count - 1, 1)));
-        const Tensor scale = norm.weight.value() * rsqrt(moments.variance + norm.epsilon);
-        return as_result(centred * scale + (norm.bias.value() - offset * scale), input, norm.weight);
+        track(norm.running_mean, mean, count > 0);
+        track(norm.running_var, variance * (count / (count - 1)), count > 1);
+        const Tensor y = normalize_batch(astype(input, dtype), astype(norm.weight.value(), dtype),
+                                         astype(norm.bias.value(), dtype), real, norm.epsilon);
+        return as_result(y, input, norm.weight);
       });
   check_channels("BatchNorm", x, weight.shape()[0]);
   return mode == train ? train_op(*this, x, mask) : infer_op(*this, x);
@@ -105,7 +220,7 @@ LayerNorm::LayerNorm(std::int64_t channels, NormOptions options)
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
   static const auto op =
       jit("nn.layer_norm", [](const Tensor& input, const Tensor& scale, const Tensor& shift, double floor) {
-        const Tensor scaled = standardize(widened(input), -1, floor) * scale;
+        const Tensor scaled = standardize(widened(input), {input.rank() - 1}, Centre::mean, floor) * scale;
         return as_result(shift.defined() ? scaled + shift : scaled, input, scale);
       });
   check_channels("layer_norm", x, weight.size());
@@ -129,7 +244,7 @@ Tensor GroupNorm::operator()(const Tensor& x) const {
   static const auto op = jit("nn.group_norm", [](const GroupNorm& norm, const Tensor& input) {
     const std::int64_t space = input.shape().slice(1, input.rank() - 1).product();
     const Tensor grouped = reshape(widened(input), {input.shape(0), space, norm.groups, input.shape(-1) / norm.groups});
-    const Tensor standard = reshape(standardize(grouped, {1, 3}, norm.epsilon), input.shape());
+    const Tensor standard = reshape(standardize(grouped, {1, 3}, Centre::mean, norm.epsilon), input.shape());
     return as_result(plus_bias(standard * norm.weight.value(), norm.bias), input, norm.weight);
   });
   check_channels("GroupNorm", x, weight.shape()[0]);
@@ -142,7 +257,8 @@ RmsNorm::RmsNorm(std::int64_t channels, NormOptions options)
 
 Tensor RmsNorm::operator()(const Tensor& x) const {
   static const auto op = jit("nn.rms_norm", [](const RmsNorm& norm, const Tensor& input) {
-    return as_result(divide_by_rms(widened(input), -1, norm.epsilon) * norm.weight.value(), input, norm.weight);
+    const Tensor standard = standardize(widened(input), {input.rank() - 1}, Centre::zero, norm.epsilon);
+    return as_result(standard * norm.weight.value(), input, norm.weight);
   });
   check_channels("RmsNorm", x, weight.shape()[0]);
   return op(*this, x);
