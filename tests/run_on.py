@@ -10,7 +10,7 @@ ABSENT = 77
 # These make the CPU fail through native kernels, or count on its way of compiling.
 ONLY_ON_CPU = "*Process*:Replicas.OneFailsBeforeACollective:Threads.CommitNothingOfCallsThatFail"
 # Each suite's filter. The first two send all of their work to the device; the others compare it with the CPU.
-DIVERTED = {"behaviours": f"-{ONLY_ON_CPU}", "ops": "*/Op.*:Collectives.*:OpGradients.*"}
+DIVERTED = {"behaviours": f"-{ONLY_ON_CPU}", "ops": "*/Op.*:*/Range.*:Collectives.*:Numbers.*:OpGradients.*"}
 COMPARED = {"fuzz": "OnDevice.*", "pjrt": "Devices.*"}
 
 

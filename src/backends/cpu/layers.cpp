@@ -95,6 +95,7 @@ class LayerFormer {
       layer.output = {layer.pixels(), layer.outputs()};
       // A few rows read large weights no faster for having a second copy of them.
       if (layer.pixels() < 4 && weights.product() > 1 << 16) return std::nullopt;
+      if (input.back() > 1 << 16) return std::nullopt;  // `dot` sums so many terms in stages.
     } else {
       layer.conv = ir::Convolution::of(product.operation);
       layer.window = weights.slice(0, weights.size() - 2);
@@ -104,6 +105,7 @@ class LayerFormer {
           layer.conv.groups == 1 ? 1 : lanes / std::gcd(lanes, layer.outputs() / layer.conv.groups);
       if (joined > 4 || layer.conv.groups % joined != 0) return std::nullopt;
       layer.conv.groups /= joined;
+      layer.joined_groups = joined;
       layer.winograd = winograd_is_faster(layer, true);
     }
     layer.panel = choose_panel(layer);
@@ -246,6 +248,7 @@ class LayerFormer {
                             {Attr::low, layer.conv.low},
                             {Attr::dilations, layer.conv.dilations},
                             {Attr::groups, layer.conv.groups},
+                            {Attr::interior, layer.joined_groups},
                             {Attr::count, layer.panel},
                             {Attr::bits, std::int64_t{std::bit_cast<std::uint32_t>(layer.ceiling)}},
                             {Attr::combine, layer.has_relu ? Op::max : Op::add}});
@@ -292,7 +295,8 @@ Routine layer_routine(const ir::Operation& operation, const std::vector<Type>& o
                     .winograd = operation.name() == "winograd",
                     .has_residual = operands.size() == 4,
                     .has_relu = operation.combine() == Op::max,
-                    .ceiling = std::bit_cast<float>(static_cast<std::uint32_t>(operation.integer(Attr::bits)))};
+                    .ceiling = std::bit_cast<float>(static_cast<std::uint32_t>(operation.integer(Attr::bits))),
+                    .joined_groups = operation.integer(Attr::interior)};
   return layer.winograd ? winograd_routine(layer) : direct_routine(layer);
 }
 
