@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <vector>
 
 #include "base/hash.h"
 #include "plait/tensor/variable.h"
@@ -72,13 +73,21 @@ struct VariableState final : Cell {
 struct GeneratorState final : Cell {
   explicit GeneratorState(std::uint64_t initial_seed) : seed(initial_seed) {}
 
-  /// The first of `count` consecutive keys. Mixing puts the streams of nearby seeds far apart.
-  std::uint64_t reserve(std::uint64_t count) { return mix(seed.load() + golden_step) + draws.fetch_add(count); }
+  /// Mixing puts the streams of nearby seeds far apart.
+  std::uint64_t key_of(std::uint64_t draw) const { return mix(seed.load() + golden_step) + draw; }
+  /// The first of `count` consecutive keys.
+  std::uint64_t reserve(std::uint64_t count) { return key_of(draws.fetch_add(count)); }
+  /// Where a resumed run goes on: before the latest draws if those have had no effect yet, but after all others.
+  random::Generator::State committed_state();
 
   std::atomic<std::uint64_t> seed;
   std::atomic<std::uint64_t> draws = 0;
-  /// How many of the draws belong to writers that have yet to commit. Calls that write nothing never come here.
-  std::uint64_t uncommitted = 0;
+  /// The draws of writers that have yet to commit, by their numbers. Calls that write nothing never come here.
+  struct Draws {
+    std::uint64_t first, count;
+    friend bool operator==(const Draws&, const Draws&) = default;
+  };
+  std::vector<Draws> uncommitted;
   std::mutex uncommitted_mutex;
 };
 

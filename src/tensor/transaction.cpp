@@ -100,18 +100,29 @@ void Transaction::add_copies(std::span<Ref<runtime::Buffer>> values) {
 
 std::uint64_t Reservation::draw(GeneratorState& stream, std::uint64_t count) {
   if (std::ranges::none_of(uses_, &Transaction::Use::written)) return stream.reserve(count);
-  held_.push_back({&stream, count});
   const std::scoped_lock lock(stream.uncommitted_mutex);
-  stream.uncommitted += count;
-  return stream.reserve(count);
+  const GeneratorState::Draws draws{stream.draws.fetch_add(count), count};
+  held_.push_back({&stream, draws});
+  if (count > 0) stream.uncommitted.push_back(draws);
+  return stream.key_of(draws.first);
 }
 
 void Reservation::settle() {
-  for (auto& [stream, count] : held_) {
-    if (count == 0) continue;
+  for (auto& [stream, draws] : held_) {
+    if (draws.count == 0) continue;
     const std::scoped_lock lock(stream->uncommitted_mutex);
-    stream->uncommitted -= std::exchange(count, 0);
+    std::erase(stream->uncommitted, std::exchange(draws, {}));
   }
+}
+
+random::Generator::State GeneratorState::committed_state() {
+  const std::scoped_lock lock(uncommitted_mutex);
+  std::uint64_t end = draws;
+  // They are in the order in which they were drawn.
+  for (auto last = uncommitted.rbegin(); last != uncommitted.rend() && last->first + last->count == end; ++last) {
+    end = last->first;
+  }
+  return {seed, end};
 }
 
 }  // namespace plait::detail

@@ -51,7 +51,8 @@ class Transaction final : public runtime::Donor {
   mutable InlineVector<runtime::Buffer*> donated_;
 };
 
-/// One call's draws from its generators. Those of a writer stay out of snapshots until it commits.
+/// One call's draws from its generators. Those of a writer stay out of snapshots until it commits, unless a later
+/// draw has had its effect already.
 class Reservation {
  public:
   explicit Reservation(std::span<const Transaction::Use> uses) : uses_(uses) {}
@@ -67,7 +68,7 @@ class Reservation {
  private:
   struct Held {
     GeneratorState* stream;
-    std::uint64_t count;
+    GeneratorState::Draws draws;
   };
 
   std::span<const Transaction::Use> uses_;

@@ -118,12 +118,8 @@ Snapshot snapshot(std::span<const Variable> variables, std::span<const random::G
   for (const random::Generator& generator : generators) streams.push_back(&generator.cell().state<GeneratorState>());
 
   Snapshot taken{{}, std::vector<random::Generator::State>(streams.size())};
-  const Transaction moment(uses, 0, [&] {
-    std::ranges::transform(streams, taken.streams.begin(), [](GeneratorState* stream) {
-      const std::scoped_lock lock(stream->uncommitted_mutex);
-      return random::Generator::State{stream->seed, stream->draws - stream->uncommitted};
-    });
-  });
+  const Transaction moment(
+      uses, 0, [&] { std::ranges::transform(streams, taken.streams.begin(), &GeneratorState::committed_state); });
   for (const Variable& variable : variables) {
     taken.values.push_back(detail::tensor_of(moment.value(use_of[variable.id()])));
   }
