@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOKEN = re.compile(r"""//.*|\#(?:\\\n|.)*|\n(?=\n)|"(?:\\.|[^"])*"|'(?:\\.|[^'])'|\[\[.*?]]|\w+|::|->|\S""")
 OPENING, CLOSING = ("(", "[", "{"), (")", "]", "}")
-NAMELESS = {"operator", "~", "friend", "static_assert", "PLAIT_FIELDS"}
+NAMELESS = {"operator", "~", "friend", "static_assert", "PLAIT_FIELDS", "PLAIT_SKIP"}
 
 type Tokens = Iterator[tuple[int, str]]
 

@@ -79,11 +79,11 @@ Checkpoints::~Checkpoints() {
   }
 }
 
-void Checkpoints::write(const detail::StateLeaves<const Tensor>& leaves, const Metadata& metadata,
+void Checkpoints::write(const detail::StateSlots<const Tensor>& slots, const Metadata& metadata,
                         bool in_background) const {
   const std::scoped_lock lock(writer_->turn);
   writer_->finish();
-  NamedTensors state = detail::read_state(leaves);
+  NamedTensors state = detail::read_slots_to_save(slots);
   if (!in_background) return add_checkpoint(folder_, keep_, state, metadata);
   // Tensors never change, so holding them is the snapshot. They are let go as soon as they are written.
   writer_->pending = std::async(std::launch::async, [this, snapshot = std::move(state), metadata]() mutable {
@@ -96,7 +96,7 @@ void Checkpoints::wait() const {
   writer_->finish();
 }
 
-std::optional<Metadata> Checkpoints::read(const detail::StateLeaves<Tensor>& leaves, LoadOptions options) const {
+std::optional<Metadata> Checkpoints::read(const detail::StateSlots<Tensor>& slots, LoadOptions options) const {
   wait();
   for (std::vector<std::string> found = paths(); !found.empty(); found = paths()) {
     Safetensors file;
@@ -107,7 +107,7 @@ std::optional<Metadata> Checkpoints::read(const detail::StateLeaves<Tensor>& lea
       if (!fs::exists(fs::symlink_status(found.back()))) continue;
       fail(error.what(), found.size() > 1 ? "; remove it to resume from the checkpoint before" : "");
     }
-    detail::write_state(leaves, file.tensors, options, found.back());
+    detail::write_slots(slots, file.tensors, options, found.back());
     return std::move(file.metadata);
   }
   return std::nullopt;

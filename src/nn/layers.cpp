@@ -57,6 +57,7 @@ Conv<Rank>::Conv(std::int64_t inputs, std::int64_t outputs, const Spatial& windo
 
 template <int Rank>
 Tensor Conv<Rank>::operator()(const Tensor& x) const {
+  settings_watch.read();
   return plus_bias(conv(precision(x), precision(weight.value()), options), bias, precision);
 }
 
@@ -76,6 +77,7 @@ ConvTranspose<Rank>::ConvTranspose(std::int64_t inputs, std::int64_t outputs, co
 
 template <int Rank>
 Tensor ConvTranspose<Rank>::operator()(const Tensor& x, const Spatial& output_padding) const {
+  settings_watch.read();
   return plus_bias(conv_transpose(precision(x), precision(weight.value()), options, output_padding), bias, precision);
 }
 
@@ -98,7 +100,10 @@ Dropout::Dropout(double probability, random::Generator source) : rate(probabilit
 }
 
 Tensor Dropout::operator()(const Tensor& x, Mode mode) const {
-  if (mode != train || rate == 0) return x;
+  if (mode != train) return x;
+  settings_watch.read();
+  check_within("Dropout", "the rate", rate, 0, 1);
+  if (rate == 0) return x;
   const double kept = 1 - rate;
   const Tensor scaled = in_full_precision(x, [&](const Tensor& wide) { return wide * (kept > 0 ? 1 / kept : 0); });
   return where(random::bernoulli(generator, x.shape(), kept), scaled, 0);

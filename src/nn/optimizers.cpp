@@ -80,24 +80,61 @@ void check(const AdamOptions& adam) {
   check_within("Adam", "weight_decay", adam.weight_decay.value_or(0), 0, unbounded);
 }
 
+void check_settings(const Optimizer& optimizer) {
+  check(optimizer.options, optimizer.made_for.variables);
+  std::visit([](const auto& chosen) { check(chosen); }, optimizer.rule);
+}
+
+/// Which of the `Slots` each parameter needs under an optimizer's present settings.
+struct NeededSlots {
+  explicit NeededSlots(const Optimizer& optimizer)
+      : second_moment(std::holds_alternative<AdamOptions>(optimizer.rule)),
+        first_moment(second_moment || std::get<SgdOptions>(optimizer.rule).momentum > 0),
+        accumulated(optimizer.options.accumulate > 1) {}
+
+  bool second_moment, first_moment, accumulated;
+};
+
+[[noreturn]] void refuse_change(std::string_view missing) {
+  fail("update: the optimizer's settings were changed so that it needs ", missing,
+       ", which it was made without; make a new optimizer with those settings");
+}
+
+/// The slots of a parameter that the optimizer moves. One that was frozen at the start has none.
+Optimizer::Slots slots_of(const Optimizer& optimizer, const std::string& path) {
+  const auto found = optimizer.slots.find(path);
+  Optimizer::Slots slots = found != optimizer.slots.end() ? found->second : Optimizer::Slots();
+  const NeededSlots needed(optimizer);
+  if ((needed.first_moment && !slots.first_moment.defined()) ||
+      (needed.second_moment && !slots.second_moment.defined())) {
+    refuse_change("moments for " + path);
+  }
+  if (needed.accumulated && !slots.accumulated.defined()) refuse_change("a sum of gradients for " + path);
+  return slots;
+}
+
 /// The gradients of the parameters that the optimizer moves, as wide floats.
 NamedTensors gradients_to_apply(const Optimizer& optimizer, const Parameters& parameters, const NamedTensors& given) {
   for (const auto& entry : given) {
-    if (!optimizer.slots.contains(entry.first) && !matches(optimizer.options.frozen, entry.first)) {
+    if (!optimizer.made_for.variables.contains(entry.first) && !matches(optimizer.options.frozen, entry.first)) {
       fail("update: there is a gradient for ", entry.first, ", which the optimizer's model does not have");
     }
   }
   NamedTensors gradients;
-  for (const auto& entry : optimizer.slots) {
-    const std::string& path = entry.first;
+  for (const auto& [path, own] : optimizer.made_for.variables) {
+    if (matches(optimizer.options.frozen, path)) continue;
     if (!parameters.contains(path))
       fail("update: the model has no ", path, "; give the one that the optimizer was made from");
+    if (parameters.at(path).id() != own.id()) {
+      fail("update: the optimizer was made for another model, whose ", path, " is another variable; make one for this ",
+           "model, or replace the weights of that one with nn::copy_weights or io::load");
+    }
     if (!given.contains(path))
       fail("update: there is no gradient for ", path, "; to leave it alone, list it as frozen");
-    const Type& type = parameters.at(path).type();
     const Tensor& gradient = given.at(path);
-    if (gradient.shape() != type.shape) fail("update: ", path, " is ", type, ", but its gradient is ", gradient.type());
-    gradients[path] = astype(gradient, accumulator_of(type.dtype));
+    if (gradient.shape() != own.shape())
+      fail("update: ", path, " is ", own.type(), ", but its gradient is ", gradient.type());
+    gradients[path] = astype(gradient, accumulator_of(own.dtype()));
   }
   return gradients;
 }
@@ -172,11 +209,13 @@ double weight_decay_of(const Optimizer& optimizer) {
   return std::get<AdamOptions>(optimizer.rule).weight_decay.value_or(optimizer.decoupled_decay ? 0.01 : 0);
 }
 
-void take_step(const Optimizer& optimizer, const Parameters& parameters, const NamedTensors& given) {
+void take_step(const Parameters& parameters, const Optimizer& optimizer, const NamedTensors& given) {
   const UpdateOptions& options = optimizer.options;
+  check_settings(optimizer);
   NamedTensors gradients = gradients_to_apply(optimizer, parameters, given);
   Writer write;
   if (options.loss_scaling) {
+    if (!optimizer.loss_scale.factor.defined()) refuse_change("a loss scale");
     write.due = all_finite(gradients);
     adapt(optimizer.loss_scale, *options.loss_scaling, write.due);
   }
@@ -187,7 +226,7 @@ void take_step(const Optimizer& optimizer, const Parameters& parameters, const N
     const Tensor moves = (step + 1) % options.accumulate == 0;
     step = floor_divide(step, options.accumulate);
     for (auto& [path, gradient] : gradients) {
-      const Variable& accumulated = optimizer.slots.at(path).accumulated;
+      const Variable accumulated = slots_of(optimizer, path).accumulated;
       const Tensor total = accumulated.value() + gradient;
       write(accumulated, where(moves, 0, total));
       gradient = total / options.accumulate;
@@ -208,7 +247,7 @@ void take_step(const Optimizer& optimizer, const Parameters& parameters, const N
         gradient += decay * value;
       }
     }
-    write(parameters.at(path), value - rule(optimizer.slots.at(path), gradient));
+    write(parameters.at(path), value - rule(slots_of(optimizer, path), gradient));
   }
 }
 
@@ -226,6 +265,7 @@ Tensor decay_factor(const Schedule& schedule, const Tensor& step) {
 }  // namespace
 
 Tensor Schedule::operator()(const Tensor& step) const {
+  settings_watch.read();
   check(*this);
   const Tensor factor = decay == Decay::none ? ones_like(step, f32) : decay_factor(*this, step);
   return warmup_steps == 0 ? factor : factor * minimum(astype(step + 1, f32) / warmup_steps, 1);
@@ -237,28 +277,33 @@ Optimizer::Optimizer(const Parameters& parameters, double rate, std::variant<Sgd
       steps(tensor(0, i64), Trainable::no),
       rule(settings),
       options(std::move(around)),
-      decoupled_decay(decoupled) {
+      decoupled_decay(decoupled),
+      made_for{parameters} {
   if (parameters.empty()) fail("optimizer: the model has no trainable variables; list its layers in PLAIT_FIELDS");
   check_within("optimizer", "the learning rate", rate, 0, unbounded);
-  check(options, parameters);
-  std::visit([](const auto& chosen) { check(chosen); }, rule);
+  check_settings(*this);
   if (options.loss_scaling) {
     loss_scale = {.factor = Variable(tensor(options.loss_scaling->initial), Trainable::no),
                   .streak = Variable(tensor(0, i64), Trainable::no),
                   .skipped = Variable(tensor(0, i64), Trainable::no)};
   }
 
-  const auto* sgd = std::get_if<SgdOptions>(&rule);
+  const NeededSlots needs(*this);
   for (const auto& entry : parameters) {
     if (matches(options.frozen, entry.first)) continue;
     const auto slot_if = [&](bool needed) {
       return needed ? Variable(zeros_like(entry.second.value(), accumulator_of(entry.second.dtype())), Trainable::no)
                     : Variable();
     };
-    slots[entry.first] = {.first_moment = slot_if(sgd == nullptr || sgd->momentum > 0),
-                          .second_moment = slot_if(sgd == nullptr),
-                          .accumulated = slot_if(options.accumulate > 1)};
+    slots[entry.first] = {.first_moment = slot_if(needs.first_moment),
+                          .second_moment = slot_if(needs.second_moment),
+                          .accumulated = slot_if(needs.accumulated)};
   }
+}
+
+Tensor Optimizer::scale_factor() const {
+  settings_watch.read();
+  return options.loss_scaling && loss_scale.factor.defined() ? loss_scale.factor.value() : Tensor();
 }
 
 Tensor Optimizer::scaled(const std::vector<Tensor>& results, const Tensor& factor) {
@@ -277,7 +322,13 @@ NamedTensors Optimizer::unscaled(NamedTensors gradients, const Tensor& factor) {
 void Optimizer::apply(const Parameters& parameters, const NamedTensors& gradients) const {
   // Compiled, so that an eager update is one transaction and one pass over memory too.
   static const auto compiled = jit("nn.update", take_step);
-  compiled(*this, parameters, gradients);
+  compiled(parameters, *this, gradients);
+  if (detail::current_watch == nullptr) return;
+  // The caller's trace is right only while these two are the same variables. Reading both puts that in its key, even
+  // if one of them is captured and the other is an argument.
+  for (const Parameters* side : {&made_for.variables, &parameters}) {
+    for (const auto& entry : *side) std::ignore = entry.second.value();
+  }
 }
 
 Tensor global_norm(const NamedTensors& tensors) {

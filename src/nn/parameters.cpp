@@ -7,6 +7,8 @@
 namespace plait::nn {
 namespace {
 
+void check_decay(std::optional<double> decay) { check_within("WeightAverage", "the decay", decay.value_or(0), 0, 1); }
+
 void check_same_model(const Parameters& averages, const Parameters& parameters) {
   for (const auto& [path, average] : averages) {
     const auto found = parameters.find(path);
@@ -20,7 +22,7 @@ void check_same_model(const Parameters& averages, const Parameters& parameters) 
 }  // namespace
 
 void WeightAverage::start(const Parameters& parameters) {
-  check_within("WeightAverage", "the decay", decay.value_or(0), 0, 1);
+  check_decay(decay);
   count = Variable(zeros({}, i64), Trainable::no);
   for (const auto& [path, parameter] : parameters) averages[path] = Variable(widened(parameter.value()), Trainable::no);
 }
@@ -28,6 +30,7 @@ void WeightAverage::start(const Parameters& parameters) {
 void WeightAverage::take_in(const Parameters& parameters) const {
   static const auto blend = jit("nn.weight_average", [](const WeightAverage& self, const Parameters& latest) {
     check_same_model(self.averages, latest);
+    check_decay(self.decay);
     const Tensor seen = self.count.value();
     const Tensor share = self.decay ? where(seen == 0, 1, full({}, 1 - *self.decay)) : 1 / astype(seen + 1, f32);
     for (const auto& [path, average] : self.averages) {

@@ -62,7 +62,7 @@ Tensor reserve_keys(const random::Generator& generator, std::uint64_t count) {
 Variable::Variable(const Tensor& initial, Trainable trainable)
     : CellHandle(detail::make_variable(initial, trainable)) {}
 
-const Type& Variable::type() const { return cell().state<VariableState>().type; }
+const Type& Variable::type() const& { return cell().state<VariableState>().type; }
 bool Variable::trainable() const { return cell().state<VariableState>().trainable; }
 
 Tensor Variable::value() const {
@@ -106,7 +106,7 @@ void Generator::restore(State state) const {
 Snapshot snapshot(std::span<const Variable> variables, std::span<const random::Generator> generators) {
   if (detail::is_staging()) {
     fail("snapshot: the body of ", Trace::current()->function(),
-         " runs only while it is traced; save state outside it");
+         " runs only while it is traced; save or clone state outside it");
   }
   std::vector<Transaction::Use> uses;
   std::unordered_map<std::uint64_t, std::size_t> use_of;

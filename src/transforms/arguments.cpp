@@ -18,6 +18,11 @@ void Arguments::leaf(const random::Generator& generator) {
   if (generator.defined()) add_cell(generator.cell());
 }
 
+void Arguments::leaf(const TargetVariables& targets) {
+  key.push_back(targets.variables.size());
+  for (const auto& [path, variable] : targets.variables) add_cell(variable.cell());
+}
+
 void Arguments::add_text(std::string_view text) {
   key.push_back(text.size());
   for (std::size_t done = 0; done < text.size(); done += sizeof(std::uint64_t)) {

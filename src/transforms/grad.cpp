@@ -1,7 +1,6 @@
 #include "plait/transforms/grad.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "ir/control.h"
 #include "plait/ops/creation.h"
@@ -26,6 +25,7 @@ Recorded record_checked(const std::string& name, Sweep sweep, FlatFunction funct
   return record(name, sweep, function, inputs);
 }
 
+/// Those that the first output does not depend on have no value.
 Tensors gradient_of(const Record& record) {
   const std::vector<Type>& outputs = record.output_types();
   if (outputs.empty() || outputs[0].rank() != 0 || !is_floating(outputs[0].dtype)) {
@@ -34,7 +34,7 @@ Tensors gradient_of(const Record& record) {
   }
   Tensors cotangents(outputs.size());
   cotangents[0] = scalar(1, outputs[0].dtype);
-  return filled(record.backward(cotangents), record.input_types());
+  return record.backward(cotangents);
 }
 
 /// For each value at the far end of a sweep, its derivatives for all unit vectors of the value at `start`, stacked.
@@ -55,23 +55,23 @@ Tensors sweep_unit_vectors(const Record& record, Sweep sweep, std::size_t start)
 
 Derived flat_gradient(FlatFunction function, const Tensors& inputs) {
   const auto [outputs, record] = record_checked("grad", Sweep::backward, function, inputs);
-  return {outputs, gradient_of(*record)};
+  return {outputs, filled(gradient_of(*record), record->input_types())};
 }
 
-std::pair<Tensors, NamedTensors> flat_gradient(FlatFunction function, const NamedVariables& variables) {
+std::pair<Tensors, NamedTensors> flat_gradient(FlatFunction function, NamedLeaves<Variable> variables) {
   if (variables.empty()) fail("value_and_grad: the model holds no variable; list its fields with PLAIT_FIELDS");
+  const NamedLeaves<Variable> parameters = trainable_among(std::move(variables));
   Tape tape("grad", Sweep::backward);
-  std::vector<std::string> paths;
-  std::unordered_set<std::uint64_t> seen;
-  for (const auto& [path, variable] : variables) {
-    if (!variable.trainable() || !seen.insert(variable.id()).second) continue;
-    tape.input(variable);
-    paths.push_back(path);
-  }
+  for (const auto& [path, parameter] : parameters) tape.input(parameter);
   const auto [outputs, record] = tape.finish(function({}));
-  const Tensors gradients = gradient_of(*record);
+  Tensors gradients = gradient_of(*record);
+  if (std::ranges::none_of(gradients, &Tensor::defined)) {
+    fail("grad: the loss depends on no trainable variable of the model, so every gradient would be 0; give the model ",
+         "that the loss reads, and call it inside the function");
+  }
+  gradients = filled(std::move(gradients), record->input_types());
   NamedTensors named;
-  for (std::size_t i = 0; i < paths.size(); ++i) named[paths[i]] = gradients[i];
+  for (std::size_t i = 0; i < parameters.size(); ++i) named[parameters[i].first] = gradients[i];
   return {outputs, std::move(named)};
 }
 

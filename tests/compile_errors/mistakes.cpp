@@ -26,5 +26,15 @@ int main() {
   mean(x, 1.5);  // Axes
   sum(x, 1.5);  // sum(const plait::Tensor&, double)
   x.item<std::string>();                                   // no matching function
+  x[1] = x;                                                // deleted function
+  x[1] += x;                                               // plait::Tensor&
+  Variable(x).value() = x;                                 // deleted function
+  (x + 1).shape()[0] = 3;                                  // required as left operand of assignment
+  (x + 1).shape().begin();                                 // deleted function
+  x.to(Device());                                          // ignoring return value
+  jit([](int) {})(2.7);                                    // would lose its fraction
+  jit([](std::optional<int>) {})(2.7);                     // would lose its fraction
+  jit([](std::pair<int, bool>) {})(std::pair(1, 0.5));     // would lose its fraction
+  jit([](bool) {})("false");                               // would become true
   // clang-format on
 }

@@ -32,7 +32,7 @@ TEST_F(Names, FollowFieldsThroughATrainingStep) {
 }
 
 TEST_F(Names, FollowFieldsEagerly) {
-  const Profile profile = record([&] { grad(network, [&] { return sum(network(x)); }); });
+  const Profile profile = record([&] { (void)grad(network, [&] { return sum(network(x)); }); });
   for (const char* name : {"first: dot f32[12, 24]", "after first: tanh", "second: dot f32[12, 8]",
                            "after first (backward): ", "first (backward): dot f32[16, 24]"}) {
     EXPECT_TRUE(has(profile, Activity::op, name)) << name;

@@ -41,7 +41,7 @@ TEST(Profiler, LeavesErrorsAsTheyAre) {
   const Tensor x = ones({2}), y = ones({3});
   const Profile profile = record([&] {
     EXPECT_REFUSED(jit("faulty", [&] { return (NameScope("lost"), x + y); })(), "[2]", "[3]");
-    exp(x);
+    (void)exp(x);
   });
   EXPECT_TRUE(has(profile, Activity::tracing, "faulty"));
   EXPECT_EQ(profile.rows[profile.events.back().row].name.find("lost"), std::string::npos);
@@ -114,7 +114,7 @@ TEST(Profiler, RecordsPluginsAndTransfers) {
 }
 
 TEST(DISABLED_Child, ComputesAndForks) {
-  exp(ones({3}));
+  (void)exp(ones({3}));
   const pid_t copy = fork();
   if (copy == 0) std::exit(detail::is_profiling() ? 1 : 0);
   int status = -1;

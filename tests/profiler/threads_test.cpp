@@ -13,7 +13,7 @@ TEST(ProfilerThreads, KeepTheirOwnNamesAndLoseNothing) {
     together(20, [&](int thread) {
       const NameScope scope("<" + std::to_string(thread) + ">");
       name_layers(network);
-      for (int call = 0; call < 100; ++call) network.first(x), predict(network, x);
+      for (int call = 0; call < 100; ++call) (void)network.first(x), predict(network, x);
     });
   });
   EXPECT_EQ(profile.dropped, 0);

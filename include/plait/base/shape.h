@@ -30,6 +30,9 @@ class Dims {
   Dims(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(*first);
   }
+  Dims(const Dims&) = default;
+  /// A temporary cannot be changed, because `f(x).shape() = ...` would do nothing.
+  Dims& operator=(const Dims&) & = default;
 
   /// `count` times `value`.
   static Dims filled(int count, std::int64_t value);
@@ -39,22 +42,25 @@ class Dims {
   /// These read as those of `std::vector` do, with no check of bounds.
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  std::int64_t& operator[](std::int64_t i) { return values_[i]; }
-  std::int64_t operator[](std::int64_t i) const { return values_[i]; }
+  std::int64_t& operator[](std::int64_t i) & { return values_[i]; }
+  std::int64_t operator[](std::int64_t i) const& { return values_[i]; }
   std::int64_t back() const { return values_[size_ - 1]; }
-  std::int64_t* begin() { return values_.data(); }
-  std::int64_t* end() { return values_.data() + size_; }
-  const std::int64_t* begin() const { return values_.data(); }
-  const std::int64_t* end() const { return values_.data() + size_; }
+  std::int64_t* begin() & { return values_.data(); }
+  std::int64_t* end() & { return values_.data() + size_; }
+  const std::int64_t* begin() const& { return values_.data(); }
+  const std::int64_t* end() const& { return values_.data() + size_; }
+  /// The `begin` and `end` of two temporaries would make no range. Name the list first.
+  void begin() const&& = delete;
+  void end() const&& = delete;
 
   /// Adds an entry. Throws if there are `max_rank` already.
-  void push_back(std::int64_t value) {
+  void push_back(std::int64_t value) & {
     if (size_ == max_rank) refuse_rank();
     values_[size_++] = value;
   }
 
   /// Keeps the first `count` entries.
-  void truncate(int count) { size_ = count; }
+  void truncate(int count) & { size_ = count; }
 
   /// Whether any entry equals `value`.
   bool contains(std::int64_t value) const;
@@ -70,9 +76,9 @@ class Dims {
   /// The entries at `positions`, in that order.
   Dims at(const Dims& positions) const;
   /// The entries that are not at `positions`.
-  Dims without(const Dims& positions) const;
+  [[nodiscard]] Dims without(const Dims& positions) const;
   /// A copy with `value` at `position`.
-  Dims with(std::int64_t position, std::int64_t value) const;
+  [[nodiscard]] Dims with(std::int64_t position, std::int64_t value) const;
 
   /// One list after the other.
   friend Dims operator+(Dims first, const Dims& second) {

@@ -25,14 +25,14 @@ class Checkpoints {
   /// Adds a checkpoint, which is on disk when this returns.
   template <class Tree>
   void save(const Tree& tree, const Metadata& metadata = {}) const {
-    write(detail::state_leaves<const Tensor>(tree), metadata, /*in_background=*/false);
+    write(detail::StateSlots<const Tensor>(tree), metadata, /*in_background=*/false);
   }
 
   /// Takes the state as it is now, and writes it on another thread while the caller goes on. One write is in progress
   /// at most: the next save waits for it, and throws if it failed.
   template <class Tree>
   void save_in_background(const Tree& tree, const Metadata& metadata = {}) const {
-    write(detail::state_leaves<const Tensor>(tree), metadata, /*in_background=*/true);
+    write(detail::StateSlots<const Tensor>(tree), metadata, /*in_background=*/true);
   }
 
   /// Waits for a save in the background, and throws if it failed.
@@ -42,15 +42,15 @@ class Checkpoints {
   /// A damaged one is refused rather than skipped.
   template <class Tree>
   std::optional<Metadata> restore(Tree&& tree, LoadOptions options = {}) const {
-    return read(detail::state_leaves<Tensor>(tree), options);
+    return read(detail::StateSlots<Tensor>(tree), options);
   }
 
   /// The checkpoints that are on disk, oldest first.
   std::vector<std::string> paths() const;
 
  private:
-  void write(const detail::StateLeaves<const Tensor>& leaves, const Metadata& metadata, bool in_background) const;
-  std::optional<Metadata> read(const detail::StateLeaves<Tensor>& leaves, LoadOptions options) const;
+  void write(const detail::StateSlots<const Tensor>& slots, const Metadata& metadata, bool in_background) const;
+  std::optional<Metadata> read(const detail::StateSlots<Tensor>& slots, LoadOptions options) const;
 
   struct Writer;
   std::string folder_;

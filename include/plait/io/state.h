@@ -8,11 +8,13 @@
 #include <vector>
 
 #include "plait/data/pipeline.h"
+#include "plait/io/plain_state.h"
 #include "plait/io/safetensors.h"
 #include "plait/tensor/tree.h"
 
 // The state of a tree is its variables, generators, tensors and dataset positions, by field path. A variable or
-// generator that the tree holds twice appears once, under its first path. Plain fields are no part of it.
+// generator that the tree holds twice appears once, under its first path. Numbers, enums and strings
+// beside those are state too, but not the plain fields of a model or an optimizer: see `plain_state.h`.
 namespace plait::io {
 
 /// Which differences between a tree and the entries loaded into it are intended.
@@ -45,7 +47,7 @@ struct StructVisitor : PathTracker {
 template <class Tree, class F>
 void for_each_named_struct(Tree& tree, const F& visit) {
   StructVisitor<F> visitor{{}, visit};
-  walk(tree, visitor);
+  walk(root_of(tree), visitor);
 }
 
 template <class Slot, class Tree>
@@ -65,34 +67,50 @@ NamedTensors read_state(const StateLeaves<const Tensor>& leaves);
 void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& entries, io::LoadOptions options,
                  std::string_view source);
 
+/// All of a tree's state, to be read or to be replaced.
+template <class Slot>
+struct StateSlots {
+  template <class Tree>
+  explicit StateSlots(Tree& tree) : leaves(state_leaves<Slot>(tree)), plain(plain_slots(tree)) {}
+
+  StateLeaves<Slot> leaves;
+  PlainSlots plain;
+};
+
+NamedTensors read_slots(const StateSlots<const Tensor>& slots);
+/// The same, but it throws if there are none.
+NamedTensors read_slots_to_save(const StateSlots<const Tensor>& slots);
+void write_slots(const StateSlots<Tensor>& slots, const NamedTensors& entries, io::LoadOptions options,
+                 std::string_view source);
+
 }  // namespace plait::detail
 
 namespace plait::io {
 
 /// The state of `tree`. Its variables and generators are read at one moment, even while another thread trains them.
 template <class Tree>
-NamedTensors state_of(const Tree& tree) {
-  return detail::read_state(detail::state_leaves<const Tensor>(tree));
+[[nodiscard]] NamedTensors state_of(const Tree& tree) {
+  return detail::read_slots(detail::StateSlots<const Tensor>(tree));
 }
 
 /// Replaces the state of `tree`, committing all of its variables together. If any entry is missing, extra or of the
 /// wrong type, this lists them and changes nothing.
 template <class Tree>
 void load_state(Tree&& tree, const NamedTensors& entries, LoadOptions options = {}) {
-  detail::write_state(detail::state_leaves<Tensor>(tree), entries, options, "the state");
+  detail::write_slots(detail::StateSlots<Tensor>(tree), entries, options, "the state");
 }
 
-/// Writes the state of `tree` as a safetensors file: `save(path, std::tie(model, optimizer))`.
+/// Writes the state of `tree` as a safetensors file: `save(path, std::tie(model, optimizer))`. Throws if it has none.
 template <class Tree>
 void save(const std::string& path, const Tree& tree, const Metadata& metadata = {}) {
-  write_safetensors(path, state_of(tree), metadata);
+  write_safetensors(path, detail::read_slots_to_save(detail::StateSlots<const Tensor>(tree)), metadata);
 }
 
 /// Loads a safetensors file as `load_state` does, and returns its metadata.
 template <class Tree>
 Metadata load(const std::string& path, Tree&& tree, LoadOptions options = {}) {
   Safetensors file = read_safetensors(path);
-  detail::write_state(detail::state_leaves<Tensor>(tree), file.tensors, options, path);
+  detail::write_slots(detail::StateSlots<Tensor>(tree), file.tensors, options, path);
   return std::move(file.metadata);
 }
 

@@ -16,7 +16,8 @@ struct AttentionOptions {
 };
 
 /// Scaled dot-product attention on [..., heads, positions, features].
-Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options = {});
+[[nodiscard]] Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                               const AttentionOptions& options = {});
 
 /// Attention with learned projections, on [..., positions, width].
 struct MultiHeadAttention {
@@ -31,9 +32,13 @@ struct MultiHeadAttention {
   PLAIT_FIELDS(qkv, out, heads);
 
   /// `x` attends to itself.
-  Tensor operator()(const Tensor& x, const AttentionOptions& options = {}) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, const AttentionOptions& options = {}) const;
   /// `x` attends to `memory`.
-  Tensor cross(const Tensor& x, const Tensor& memory, const AttentionOptions& options = {}) const;
+  [[nodiscard]] Tensor cross(const Tensor& x, const Tensor& memory, const AttentionOptions& options = {}) const;
+
+ private:
+  detail::SettingsWatch<MultiHeadAttention> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 }  // namespace plait::nn

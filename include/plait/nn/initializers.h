@@ -12,18 +12,18 @@ namespace plait::nn {
 using Initializer = std::function<Tensor(const random::Generator&, const Shape&)>;
 
 /// Variance 2 / (fan-in + fan-out).
-Tensor glorot_uniform(const random::Generator& generator, const Shape& shape);
-Tensor glorot_normal(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor glorot_uniform(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor glorot_normal(const random::Generator& generator, const Shape& shape);
 
 /// Variance 2 / fan-in, for deep stacks of ReLU.
-Tensor he_uniform(const random::Generator& generator, const Shape& shape);
-Tensor he_normal(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor he_uniform(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor he_normal(const random::Generator& generator, const Shape& shape);
 
 /// Variance 1 / fan-in.
-Tensor lecun_uniform(const random::Generator& generator, const Shape& shape);
-Tensor lecun_normal(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor lecun_uniform(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor lecun_normal(const random::Generator& generator, const Shape& shape);
 
 /// As a [fan-in, outputs] matrix, it has orthonormal columns or rows, whichever are fewer.
-Tensor orthogonal(const random::Generator& generator, const Shape& shape);
+[[nodiscard]] Tensor orthogonal(const random::Generator& generator, const Shape& shape);
 
 }  // namespace plait::nn

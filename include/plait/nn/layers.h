@@ -37,7 +37,7 @@ struct Dense {
   Precision precision;
   PLAIT_FIELDS(weight, bias, precision);
 
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
 };
 
 /// `conv` plus a bias, over [batch, space..., inputs] with `Rank` spatial axes.
@@ -55,7 +55,11 @@ struct Conv {
   Precision precision;
   PLAIT_FIELDS(weight, bias, options, precision);
 
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+
+ private:
+  detail::SettingsWatch<Conv> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
@@ -76,7 +80,11 @@ struct ConvTranspose {
   Precision precision;
   PLAIT_FIELDS(weight, bias, options, precision);
 
-  Tensor operator()(const Tensor& x, const Spatial& output_padding = 0) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, const Spatial& output_padding = 0) const;
+
+ private:
+  detail::SettingsWatch<ConvTranspose> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 using ConvTranspose1d = ConvTranspose<1>;
 using ConvTranspose2d = ConvTranspose<2>;
@@ -92,7 +100,7 @@ struct Embedding {
   PLAIT_FIELDS(weight);
 
   /// The vector of each integer id, along a new last axis. An id out of range, such as -1 for padding, gives zeros.
-  Tensor operator()(const Tensor& ids) const;
+  [[nodiscard]] Tensor operator()(const Tensor& ids) const;
 };
 
 /// In training, zeroes each element with probability `rate` and scales the others to keep the mean.
@@ -105,7 +113,11 @@ struct Dropout {
   random::Generator generator;
   PLAIT_FIELDS(rate, generator);
 
-  Tensor operator()(const Tensor& x, Mode mode) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, Mode mode) const;
+
+ private:
+  detail::SettingsWatch<Dropout> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 }  // namespace plait::nn

@@ -1,9 +1,11 @@
 #pragma once
 
-// The training kit. Layers, optimizers and metrics are trees of variables, and copies of one share them.
+// The training kit. Layers, optimizers and metrics are trees of variables, and copies of one share them. `clone`
+// makes one that does not.
 
 #include "plait/nn/activations.h"
 #include "plait/nn/attention.h"
+#include "plait/nn/copying.h"
 #include "plait/nn/initializers.h"
 #include "plait/nn/layers.h"
 #include "plait/nn/losses.h"

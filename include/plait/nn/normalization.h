@@ -18,7 +18,7 @@ struct Moments {
 };
 
 /// The moments over all axes but the last, and over all replicas. Rows where the boolean `mask` is false take no part.
-Moments batch_moments(const Tensor& x, const Tensor& mask = {});
+[[nodiscard]] Moments batch_moments(const Tensor& x, const Tensor& mask = {});
 
 /// What every normalizing layer takes.
 struct NormOptions {
@@ -45,10 +45,15 @@ struct BatchNorm {
 
   /// Give a padded shard's `mask`, so that the padding stays out of the statistics.
   Tensor operator()(const Tensor& x, Mode mode, const Tensor& mask = {}) const;
+
+ private:
+  detail::SettingsWatch<BatchNorm> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 /// What `LayerNorm` computes, for weights that are tensors. `bias` may be undefined.
-Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon = NormOptions().epsilon);
+[[nodiscard]] Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                double epsilon = NormOptions().epsilon);
 
 /// Normalizes each vector along the last axis.
 struct LayerNorm {
@@ -61,7 +66,11 @@ struct LayerNorm {
   double epsilon = 0;
   PLAIT_FIELDS(weight, bias, epsilon);
 
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+
+ private:
+  detail::SettingsWatch<LayerNorm> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 /// Normalizes each example of [batch, space..., channels] over its space and each group of neighbouring channels.
@@ -77,7 +86,11 @@ struct GroupNorm {
   double epsilon = 0;
   PLAIT_FIELDS(weight, bias, groups, epsilon);
 
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+
+ private:
+  detail::SettingsWatch<GroupNorm> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 /// Divides each vector along the last axis by its root mean square.
@@ -91,7 +104,11 @@ struct RmsNorm {
   double epsilon = 0;
   PLAIT_FIELDS(weight, epsilon);
 
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+
+ private:
+  detail::SettingsWatch<RmsNorm> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 }  // namespace plait::nn

@@ -25,9 +25,12 @@ struct Schedule {
   std::int64_t decay_steps = 0;
   double decay_to = 0;
   PLAIT_FIELDS(warmup_steps, decay, decay_steps, decay_to);
+  /// For the library's own use.
+  detail::SettingsWatch<Schedule> settings_watch{};
+  PLAIT_SKIP(settings_watch);
 
   /// The factor for the update that follows `step` others.
-  Tensor operator()(const Tensor& step) const;
+  [[nodiscard]] Tensor operator()(const Tensor& step) const;
 };
 
 /// How an optimizer finds a factor on the loss that is large enough to keep small `f16` gradients from becoming 0, and
@@ -113,26 +116,30 @@ struct Optimizer {
   std::map<std::string, Slots> slots;
   /// Part of a checkpoint, like the slots.
   LossScale loss_scale;
-  /// The settings that it was made with.
+  /// The settings. A change counts at the next `update`, which throws if it needs state that was not made.
   std::variant<SgdOptions, AdamOptions> rule;
   UpdateOptions options;
   /// Whether weight decay shrinks the parameters directly, rather than through their gradients.
   bool decoupled_decay = false;
-  PLAIT_FIELDS(learning_rate, steps, slots, loss_scale, rule, options, decoupled_decay);
+  /// For the library's own use: the parameters that it was made for.
+  detail::TargetVariables made_for;
+  PLAIT_FIELDS(learning_rate, steps, slots, loss_scale, rule, options, decoupled_decay, made_for);
 
   /// `plait::value_and_grad(model, loss)`, with the loss scale applied on the way back and then taken out again, so
   /// that both the loss and the gradients are the true ones.
   template <class Model, class F>
-  std::pair<detail::ResultOf<F>, NamedTensors> value_and_grad(const Model& model, const F& loss) const {
-    const Tensor factor = loss_scale.factor.defined() ? loss_scale.factor.value() : Tensor();
+  [[nodiscard]] std::pair<detail::ResultOf<F>, NamedTensors> value_and_grad(const Model& model, const F& loss) const {
+    const Tensor factor = scale_factor();
     auto [results, gradients] = plait::value_and_grad(model, [&] {
-      const detail::ResultOf<F> result = loss();
-      return std::pair(scaled(tensors_of(result), factor), result);
+      detail::ResultOf<F> result = loss();
+      Tensor first = scaled(tensors_of(result), factor);
+      return std::pair(std::move(first), std::move(result));
     });
     return {std::move(results.second), unscaled(std::move(gradients), factor)};
   }
 
-  /// Moves the parameters of `model` against their gradients, in one transaction.
+  /// Moves the parameters of `model`, which the optimizer must have been made for, against their gradients, in one
+  /// transaction.
   /// Under `Replicas::run`, reduce the gradients first, with `all_sum` or `all_mean`.
   template <class Model>
   void update(const Model& model, const NamedTensors& gradients) const {
@@ -146,7 +153,11 @@ struct Optimizer {
  private:
   static Tensor scaled(const std::vector<Tensor>& results, const Tensor& factor);
   static NamedTensors unscaled(NamedTensors gradients, const Tensor& factor);
+  Tensor scale_factor() const;
   void apply(const Parameters& parameters, const NamedTensors& gradients) const;
+
+  detail::SettingsWatch<Optimizer> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 /// Gradient descent, with momentum if asked for: `Sgd(model, 0.1, {.momentum = 0.9})`.
@@ -171,6 +182,6 @@ struct AdamW : Optimizer {
 };
 
 /// The Euclidean norm of all of the tensors' elements together.
-Tensor global_norm(const NamedTensors& tensors);
+[[nodiscard]] Tensor global_norm(const NamedTensors& tensors);
 
 }  // namespace plait::nn

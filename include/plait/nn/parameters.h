@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 
+#include "plait/tensor/settings_watch.h"
 #include "plait/tensor/tree.h"
 
 namespace plait::nn {
@@ -16,12 +15,8 @@ using Parameters = std::map<std::string, Variable>;
 /// The trainable variables of `model`, named as their gradients are: a tied one appears once, under its first path.
 template <class Model>
 Parameters parameters_of(const Model& model) {
-  Parameters parameters;
-  std::set<std::uint64_t> seen;
-  for_each_named_leaf<Variable>(model, [&](const std::string& path, const Variable& variable) {
-    if (variable.trainable() && seen.insert(variable.id()).second) parameters.emplace(path, variable);
-  });
-  return parameters;
+  const auto trainable = detail::trainable_among(detail::named_leaves<Variable>(model));
+  return {trainable.begin(), trainable.end()};
 }
 
 /// A running average of a model's parameters, which often predicts better than the last ones.
@@ -55,6 +50,9 @@ struct WeightAverage {
   void start(const Parameters& parameters);
   void take_in(const Parameters& parameters) const;
   void exchange(const Parameters& parameters) const;
+
+  detail::SettingsWatch<WeightAverage> settings_watch;
+  PLAIT_SKIP(settings_watch);
 };
 
 }  // namespace plait::nn

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "plait/tensor/settings_watch.h"
 #include "plait/tensor/tree.h"
 
 namespace plait::nn {
@@ -11,9 +12,12 @@ struct Precision {
   /// With none, an input is promoted with the weights.
   std::optional<DType> dtype;
   PLAIT_FIELDS(dtype);
+  /// For the library's own use.
+  detail::SettingsWatch<Precision> settings_watch{};
+  PLAIT_SKIP(settings_watch);
 
   /// `x` in that dtype. Pass both operands of a product through this.
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
 };
 
 }  // namespace plait::nn
@@ -41,11 +45,12 @@ namespace plait::nn {
 /// A copy of `model` whose products and convolutions take and give `dtype`, usually `bf16` or `f16`. It shares the
 /// variables of `model`, which keep their dtype, as do their gradients. `f16` also needs `UpdateOptions::loss_scaling`.
 template <class Model>
-[[nodiscard]] Model mixed_precision(Model model, DType dtype) {
+[[nodiscard]] Model mixed_precision(const Model& model, DType dtype) {
+  Model copy = detail::copy_tree<detail::OfType<Precision>>(model, detail::PointerSharing::keep);
   detail::PrecisionSetter setter{{}, dtype};
-  detail::walk(model, setter);
+  detail::walk<true>(copy, setter);
   setter.check();
-  return model;
+  return copy;
 }
 
 }  // namespace plait::nn

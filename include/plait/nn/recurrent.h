@@ -27,9 +27,10 @@ struct Lstm {
   Dense input, recurrent;
   PLAIT_FIELDS(input, recurrent);
 
-  std::pair<Tensor, State> operator()(const Tensor& sequence, const State& first = {}, const Tensor& mask = {}) const;
+  [[nodiscard]] std::pair<Tensor, State> operator()(const Tensor& sequence, const State& first = {},
+                                                    const Tensor& mask = {}) const;
   /// The state after one more input of [batch, inputs].
-  State step(const Tensor& x, const State& state) const;
+  [[nodiscard]] State step(const Tensor& x, const State& state) const;
 };
 
 /// A gated recurrent unit. The gates are in the order reset, update, new, and the reset comes after the product.
@@ -42,9 +43,10 @@ struct Gru {
   Dense input, recurrent;
   PLAIT_FIELDS(input, recurrent);
 
-  std::pair<Tensor, Tensor> operator()(const Tensor& sequence, const Tensor& first = {}, const Tensor& mask = {}) const;
+  [[nodiscard]] std::pair<Tensor, Tensor> operator()(const Tensor& sequence, const Tensor& first = {},
+                                                     const Tensor& mask = {}) const;
   /// The state after one more input of [batch, inputs].
-  Tensor step(const Tensor& x, const Tensor& state) const;
+  [[nodiscard]] Tensor step(const Tensor& x, const Tensor& state) const;
 };
 
 }  // namespace plait::nn

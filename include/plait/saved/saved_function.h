@@ -37,27 +37,33 @@ class Signature {
   /// Every other argument is fixed, as whatever the function captures is.
   template <class F, class... Examples>
   explicit Signature(const F& function, const Examples&... examples) {
-    const std::tuple<detail::Deduced<Examples>...> arguments(examples...);
-    if constexpr (sizeof...(Examples) == 1) {
-      inputs_ = detail::tensor_paths(std::get<0>(arguments));
-    } else {
-      inputs_ = detail::tensor_paths(arguments);
-    }
-    const auto flat = [&](const detail::Tensors& inputs) {
-      auto traced = with_tensors(arguments, inputs);
-      const auto result = detail::apply_returning(function, traced);
-      outputs_ = detail::tensor_paths(result);
-      return tensors_of(result);
-    };
-    closure_ = detail::trace_to_save(flat, tensors_of(arguments));
+    trace(function, detail::as_parameter<detail::Deduced<Examples>>(examples)...);
   }
 
   /// The field paths of the tensors in the arguments and in the result.
-  const std::vector<std::string>& inputs() const { return inputs_; }
-  const std::vector<std::string>& outputs() const { return outputs_; }
+  const std::vector<std::string>& inputs() const& { return inputs_; }
+  std::vector<std::string> inputs() const&& { return inputs_; }
+  const std::vector<std::string>& outputs() const& { return outputs_; }
+  std::vector<std::string> outputs() const&& { return outputs_; }
   const detail::Closure& closure() const { return *closure_; }
 
  private:
+  template <class F, class... Arguments>
+  void trace(const F& function, const Arguments&... arguments) {
+    if constexpr (sizeof...(Arguments) == 1) {
+      inputs_ = detail::tensor_paths(arguments...);
+    } else {
+      inputs_ = detail::tensor_paths(std::tie(arguments...));
+    }
+    detail::ResultTree<detail::ResultOf<F, Arguments&...>> result;
+    const auto call = [&](Arguments&... each) { return result.call(function, each...); };
+    const auto flat = [&](const detail::Tensors& inputs) {
+      return detail::call_with_tensors(call, inputs, arguments...);
+    };
+    closure_ = detail::trace_to_save(flat, tensors_of(std::tie(arguments...)));
+    outputs_ = detail::tensor_paths(result.get());
+  }
+
   std::vector<std::string> inputs_, outputs_;
   std::shared_ptr<const detail::Closure> closure_;
 };

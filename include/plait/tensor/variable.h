@@ -38,19 +38,27 @@ enum class Trainable : bool { no, yes };
 /// Outside one, each `value` and `assign` is atomic by itself.
 class Variable : public detail::CellHandle {
  public:
+  Variable() = default;
   using CellHandle::CellHandle;
   /// The type of `initial` is the variable's for life. Make variables outside compiled functions.
   explicit Variable(const Tensor& initial, Trainable trainable = Trainable::yes);
+  Variable(const Variable&) = default;
+  Variable(Variable&&) = default;
+  /// Makes this handle refer to another variable. On a temporary that would do nothing, so it does not compile.
+  Variable& operator=(const Variable&) & = default;
+  Variable& operator=(Variable&&) & = default;
 
   /// The present value, which later assignments leave as it is.
-  Tensor value() const;
+  [[nodiscard]] Tensor value() const;
   /// Replaces the value with one of the same type.
   void assign(const Tensor& value) const;
 
-  /// The dtype and the shape of its values, together and apart.
-  const Type& type() const;
+  /// The dtype and the shape of its values, together and apart. Those of a temporary are copies.
+  const Type& type() const&;
+  const Type type() const&& { return type(); }
   DType dtype() const { return type().dtype; }
-  const Shape& shape() const { return type().shape; }
+  const Shape& shape() const& { return type().shape; }
+  Shape shape() const&& { return shape(); }
   /// True if it was made trainable and holds floats.
   bool trainable() const;
 };
@@ -63,8 +71,13 @@ namespace random {
 /// and drawing does not make it a writer. Under `Replicas::run` each replica gets different keys.
 class Generator : public detail::CellHandle {
  public:
+  Generator() = default;
   using CellHandle::CellHandle;
   explicit Generator(std::uint64_t seed);
+  Generator(const Generator&) = default;
+  Generator(Generator&&) = default;
+  Generator& operator=(const Generator&) & = default;
+  Generator& operator=(Generator&&) & = default;
 
   /// A `u64` scalar that the stream has not given before.
   Tensor next_key() const;
@@ -89,7 +102,8 @@ struct Snapshot {
   std::vector<random::Generator::State> streams;
 };
 /// Variables and generators at one moment, even while other threads train them. A compiled call that writes variables
-/// is in it whole, with its draws, or not at all. It waits at most for a commit, and cannot be compiled.
+/// is in it whole, with its draws, or not at all, and a stream goes on past every key that has had an effect. It waits
+/// at most for a commit, and cannot be compiled.
 Snapshot snapshot(std::span<const Variable> variables, std::span<const random::Generator> generators = {});
 
 }  // namespace plait

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "plait/base/inline_vector.h"
@@ -13,24 +17,6 @@
 
 // How the C++ arguments of a compiled function become a cache key and a list of run-time inputs.
 namespace plait::detail {
-
-/// Converts to any field, to count the fields of an aggregate.
-struct AnyField {
-  template <class T>
-  operator T() const;
-};
-
-/// False if `T` visibly has a field that its `PLAIT_FIELDS` leaves out, which a key would miss.
-template <class T, class... Fields>
-constexpr bool lists_every_field(std::tuple<Fields&...>* /*listed*/) {
-  if constexpr (std::is_aggregate_v<T>) {
-    return !requires { T{std::conditional_t<true, AnyField, Fields>()..., AnyField()}; };
-  } else {
-    std::size_t size = std::is_polymorphic_v<T> ? sizeof(void*) : 0;
-    ((size = (size + alignof(Fields) - 1) / alignof(Fields) * alignof(Fields) + sizeof(Fields)), ...);
-    return size + alignof(T) > sizeof(T);
-  }
-}
 
 /// The arguments of one call, flattened. It borrows them.
 class Arguments : public TreeVisitor {
@@ -53,10 +39,10 @@ class Arguments : public TreeVisitor {
 
   void structure(const auto& part) { leaf(part); }
 
+  /// A trace captures the state in a skipped field, so it serves only calls that have the same state there.
   template <class T>
   void fields_of(const T& node) {
-    static_assert(lists_every_field<T>(static_cast<decltype(node.plait_fields())*>(nullptr)),
-                  "a struct passed to a compiled function must list every field in PLAIT_FIELDS");
+    std::apply([&](const auto&... skipped) { (add_identities(skipped), ...); }, FieldAccess::skipped_fields(node));
   }
 
   void leaf(const Tensor& tensor) {
@@ -66,6 +52,7 @@ class Arguments : public TreeVisitor {
   }
   void leaf(const Variable& variable);
   void leaf(const random::Generator& generator);
+  void leaf(const TargetVariables& targets);
 
   template <class T>
   void leaf(const T& value) {
@@ -73,6 +60,8 @@ class Arguments : public TreeVisitor {
       std::uint64_t word = 0;
       std::memcpy(&word, &value, sizeof(T));
       key.push_back(word);
+    } else if constexpr (std::is_function_v<std::remove_pointer_t<T>>) {
+      key.push_back(reinterpret_cast<std::uintptr_t>(value));
     } else if constexpr (std::same_as<T, std::string> || std::same_as<T, std::string_view>) {
       add_text(value);
     } else if constexpr (std::same_as<T, Dims> || std::same_as<T, std::vector<bool>>) {
@@ -91,6 +80,19 @@ class Arguments : public TreeVisitor {
   }
 
  private:
+  template <class T>
+  void add_identities(const T& skipped) {
+    if constexpr (tree_holds<T, AnyState> && is_tree<T>) {
+      const auto add_id = [&](const CellHandle& handle) { key.push_back(handle.id()); };
+      for_each_leaf<Variable>(skipped, add_id);
+      for_each_leaf<random::Generator>(skipped, add_id);
+      for_each_leaf<Tensor>(skipped, [&](const Tensor& tensor) {
+        add_type(tensor.type());
+        key.push_back(reinterpret_cast<std::uintptr_t>(&tensor.array()));
+      });
+    }
+  }
+
   void add_type(const Type& type) {
     std::uint64_t* words = key.grow(1 + type.rank());
     *words++ = static_cast<std::uint64_t>(type.rank()) << 8 | static_cast<std::uint64_t>(type.dtype);
@@ -130,7 +132,8 @@ template <class F, class... Given>
 using ParametersOf = typename decltype(parameters_of<F, Given...>())::type;
 
 template <class Given, class Parameter>
-concept Passable = std::convertible_to<const Given&, Parameter> || (std::same_as<Parameter, Tensor> && Number<Given>);
+concept Passable = std::derived_from<Given, Parameter> || std::convertible_to<const Given&, Parameter> ||
+                   (std::same_as<Parameter, Tensor> && Number<Given>);
 
 template <class Parameters, class... Given>
 inline constexpr bool accepts = false;
@@ -138,14 +141,45 @@ template <class... Parameters, class... Given>
   requires(sizeof...(Parameters) == sizeof...(Given))
 inline constexpr bool accepts<std::tuple<Parameters...>, Given...> = (Passable<Given, Parameters> && ...);
 
+/// Refuses a conversion that changes a number by more than rounding: when compiling if the types show it, and
+/// otherwise for the values that do not fit.
+template <class Parameter, class Given>
+void check_conversion([[maybe_unused]] const Given& given) {
+  if constexpr (is_a<Parameter, std::optional> && is_a<Given, std::optional>) {
+    if (given) check_conversion<typename Parameter::value_type>(*given);
+  } else if constexpr (is_a<Parameter, std::optional>) {
+    check_conversion<typename Parameter::value_type>(given);
+  } else if constexpr (node_kind<Parameter> == NodeKind::tuple && node_kind<Given> == NodeKind::tuple) {
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      (check_conversion<std::remove_cvref_t<std::tuple_element_t<I, Parameter>>>(std::get<I>(given)), ...);
+    }(std::make_index_sequence<std::tuple_size_v<Parameter>>());
+  } else if constexpr (std::floating_point<Given>) {
+    static_assert(
+        requires(float real) { Parameter{real}; },
+        "this floating argument would lose its fraction in an integer or boolean parameter; convert it yourself");
+    if constexpr (std::floating_point<Parameter>) {
+      const bool overflows = std::isfinite(given) && std::abs(given) > std::numeric_limits<Parameter>::max();
+      if (overflows) fail("the argument ", given, " is too large for its floating parameter");
+    }
+  } else if constexpr (std::integral<Given> && Number<Parameter> && std::integral<Parameter>) {
+    if (!Scalar(given).fits(dtype_of<Parameter>)) {
+      fail("the argument ", given, " does not fit its parameter, whose type is ", dtype_of<Parameter>);
+    }
+  } else {
+    static_assert(!std::same_as<Parameter, bool> || !std::is_pointer_v<std::decay_t<Given>>,
+                  "text or a pointer would become true in a boolean parameter");
+  }
+}
+
 /// An argument as its parameter's type. A number for a `Tensor` becomes a run-time input.
 template <class Parameter, class Given>
 decltype(auto) as_parameter(const Given& given) {
-  if constexpr (std::same_as<Parameter, Given>) {
-    return (given);
+  if constexpr (std::same_as<Parameter, Given> || std::derived_from<Given, Parameter>) {
+    return static_cast<const Parameter&>(given);
   } else if constexpr (std::same_as<Parameter, Tensor> && Number<Given>) {
     return tensor(given);
   } else {
+    check_conversion<Parameter>(given);
     return static_cast<Parameter>(given);
   }
 }

@@ -57,8 +57,8 @@ auto scan(const Body& body, std::optional<std::int64_t> steps, ScanOrder order, 
           const Rows&... rows) {
   ResultTree<ResultOf<Body, Carry&, Rows&...>> result;
   const auto flat = [&](const Tensors& inputs) {
-    auto seen = with_tensors(std::tuple<Carry, Rows...>(initial, rows...), inputs);
-    Tensors outputs = std::apply([&](auto&... each) { return result.call(body, each...); }, seen);
+    const auto step = [&](auto&... each) { return result.call(body, each...); };
+    Tensors outputs = call_with_tensors(step, inputs, initial, rows...);
     check_alike("scan: the first carry and the next one", initial, carry_of<Carry>(result.get()));
     return outputs;
   };

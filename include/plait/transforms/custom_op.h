@@ -52,22 +52,22 @@ NativeKernel bind_attributes(const Kernel& kernel, const Arguments&... arguments
 template <class Result, class... Parameters>
 struct CustomOpParts {
   std::string name;
-  std::function<Result(Parameters...)> body;
-  std::function<Result(Parameters..., Result, Tensors)> jvp;
-  std::function<Tensors(Parameters..., Result, Result)> vjp;
+  std::function<Result(const Parameters&...)> body;
+  std::function<Result(const Parameters&..., Result, Tensors)> jvp;
+  std::function<Tensors(const Parameters&..., Result, Result)> vjp;
   std::function<NativeKernel(const Parameters&...)> kernel;
   bool kernel_only = false;
 
   Result operator()(const Parameters&... arguments) const {
-    const std::tuple<Parameters...> all(arguments...);
+    const auto all = std::tie(arguments...);
     ResultTree<Result> result;
     return result.with(apply_custom_op(flatten(all, result), tensors_of(all)));
   }
 
   /// The result borrows this and both arguments.
-  FlatCustomOp flatten(const std::tuple<Parameters...>& arguments, ResultTree<Result>& result) const {
+  FlatCustomOp flatten(const std::tuple<const Parameters&...>& arguments, ResultTree<Result>& result) const {
     const auto with = [&arguments](const Tensors& inputs, const auto& use) {
-      return std::apply(use, with_tensors(arguments, inputs));
+      return std::apply([&](const Parameters&... each) { return call_with_tensors(use, inputs, each...); }, arguments);
     };
     FlatCustomOp flat{.name = name, .kernel_only = kernel_only};
     flat.body = [=, this, &result](const Tensors& x) {
@@ -141,7 +141,7 @@ class CustomOp {
 
   /// Throws, saying where, if the kernel or a derivative disagrees with the body at these arguments.
   void check(const Parameters&... arguments) const {
-    const std::tuple<Parameters...> all(arguments...);
+    const auto all = std::tie(arguments...);
     detail::ResultTree<Result> result;
     detail::check_custom_op(function_.body().flatten(all, result), tensors_of(all));
   }

@@ -46,14 +46,14 @@ class Batch {
   template <class Parameter, class Given>
   void add(Parameter& argument, const Given& given) {
     const std::size_t first = inputs_.size();
-    for_each_leaf<Tensor>(argument, [&](Tensor& leaf) { inputs_.push_back({&leaf, is_a<Given, Shared>, {}}); });
+    change_leaves<Tensor>(argument, [&](Tensor& leaf) { inputs_.push_back({&leaf, is_a<Given, Shared>, {}}); });
     if constexpr (is_a<Given, PerReplica>) {
       const auto outline = [](const Parameter& tree) {
         return map_tensors(tree, [](const Tensor&) { return placeholder(); });
       };
       const Parameter expected = outline(argument);
       for (const auto& each : given) {
-        const Parameter part = as_parameter<Parameter>(each);
+        const Parameter& part = as_parameter<Parameter>(each);
         const Parameter found = outline(part);
         Arguments a, b;
         a.add(expected);
@@ -131,7 +131,7 @@ class DataParallel {
 
   template <class... P, class Use, class... Given>
   auto with_batch_as(std::type_identity<std::tuple<P...>> /*parameters*/, const Use& use, const Given&... given) const {
-    const auto with_copies = [&](P... whole) {
+    const auto with_copies = [&](P&... whole) {
       detail::Batch batch(group_);
       (batch.add(whole, given), ...);
       batch.join();
@@ -139,7 +139,8 @@ class DataParallel {
         return use.template operator()<Result>(batch, arguments, body);
       });
     };
-    return with_copies(detail::as_parameter<P>(detail::step_part(given))...);
+    detail::TreeCopies<P...> copies(detail::as_parameter<P>(detail::step_part(given))...);
+    return std::apply(with_copies, copies.trees);
   }
 
   Function<F> step_;

@@ -16,7 +16,6 @@ namespace plait {
 namespace detail {
 
 class Record;
-using NamedVariables = std::vector<std::pair<std::string, Variable>>;
 
 /// The outputs of a function, and derivatives of them.
 struct Derived {
@@ -34,7 +33,7 @@ enum class Sweep : bool { forward, backward };
 
 /// The gradient of the first output.
 Derived flat_gradient(FlatFunction function, const Tensors& inputs);
-std::pair<Tensors, NamedTensors> flat_gradient(FlatFunction function, const NamedVariables& variables);
+std::pair<Tensors, NamedTensors> flat_gradient(FlatFunction function, NamedLeaves<Variable> variables);
 Derived flat_jvp(FlatFunction function, const Tensors& inputs, const Tensors& tangents);
 Recorded flat_vjp(FlatFunction function, const Tensors& inputs);
 Tensors flat_pullback(const Record& record, const Tensors& cotangents);
@@ -78,17 +77,14 @@ auto value_and_grad(F function) {
 }
 
 /// The pair of `loss()` and its gradients with respect to the trainable variables of `model`, by path. A variable
-/// that the model holds twice is listed once, under its first path.
+/// that the model holds twice is listed once, under its first path. Throws if the loss depends on none of them.
 ///
 /// `loss` returns a floating scalar, or a tree such as `std::pair(loss, logits)` whose first tensor is one.
 template <class Model, class F>
-std::pair<detail::ResultOf<F>, NamedTensors> value_and_grad(const Model& model, const F& loss) {
-  detail::NamedVariables variables;
-  for_each_named_leaf<Variable>(
-      model, [&](const std::string& path, const Variable& variable) { variables.emplace_back(path, variable); });
+[[nodiscard]] std::pair<detail::ResultOf<F>, NamedTensors> value_and_grad(const Model& model, const F& loss) {
   detail::ResultTree<detail::ResultOf<F>> result;
-  auto [outputs, gradients] =
-      detail::flat_gradient([&](const detail::Tensors&) { return result.call(loss); }, variables);
+  auto [outputs, gradients] = detail::flat_gradient([&](const detail::Tensors&) { return result.call(loss); },
+                                                    detail::named_leaves<Variable>(model));
   return {result.with(outputs), std::move(gradients)};
 }
 
@@ -105,7 +101,7 @@ auto grad(F function) {
 
 /// The gradients that `value_and_grad(model, loss)` gives.
 template <class Model, class F>
-NamedTensors grad(const Model& model, const F& loss) {
+[[nodiscard]] NamedTensors grad(const Model& model, const F& loss) {
   return value_and_grad(model, loss).second;
 }
 
@@ -129,8 +125,9 @@ auto vjp(const F& function, const Given& given) {
   detail::ResultTree<Result> result;
   const auto flat = [&](const detail::Tensors& inputs) { return result.call(function, with_tensors(x, inputs)); };
   const detail::Recorded recorded = detail::flat_vjp(flat, tensors_of(x));
-  return std::pair(result.with(recorded.outputs), [x, record = recorded.record](const Result& cotangent) {
-    return with_tensors(x, detail::flat_pullback(*record, tensors_of(cotangent)));
+  const auto like = std::make_shared<const X>(with_tensors(x, tensors_of(x)));
+  return std::pair(result.with(recorded.outputs), [like, record = recorded.record](const Result& cotangent) {
+    return with_tensors(*like, detail::flat_pullback(*record, tensors_of(cotangent)));
   });
 }
 

@@ -38,15 +38,15 @@ auto apply_returning(const F& function, Tuple& arguments) {
 /// Traces `function` on stand-ins for `arguments`.
 template <class F, class... Parameters>
 BodyResult trace_body(const F& function, StandIns& stand_ins, const Parameters&... arguments) {
-  std::tuple<Parameters...> seen(arguments...);
-  walk(seen, stand_ins);
+  TreeCopies<Parameters...> seen(arguments...);
+  walk<true>(seen.trees, stand_ins);
   stand_ins.begin_body();
-  auto result = apply_returning(function, seen);
+  auto result = apply_returning(function, seen.trees);
   const auto refuse = [](const auto&) { fail("a compiled function cannot return a variable or a generator"); };
   for_each_leaf<Variable>(result, refuse);
   for_each_leaf<random::Generator>(result, refuse);
   std::vector<Tensor> tensors = tensors_of(result);
-  auto blank = map_tensors(std::move(result), [](const Tensor&) { return placeholder(); });
+  auto blank = map_tensors(result, [](const Tensor&) { return placeholder(); });
   return {std::move(tensors), std::make_shared<const decltype(blank)>(std::move(blank))};
 }
 
@@ -57,9 +57,7 @@ Result assemble(const void* blank, Ref<Array>*& next) {
     if (static_cast<const Tensor*>(blank)->defined()) return Tensor(std::move(*next++));
     return {};
   } else {
-    Result result = *static_cast<const Result*>(blank);
-    for_each_leaf<Tensor>(result, [&](Tensor& leaf) { leaf = Tensor(std::move(*next++)); });
-    return result;
+    return map_tensors(*static_cast<const Result*>(blank), [&](const Tensor&) { return Tensor(std::move(*next++)); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <memory>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "plait/transforms/jit.h"
@@ -24,10 +25,9 @@ class PerReplica {
 
   /// The number of this process's replicas.
   int size() const { return static_cast<int>(values.size()); }
-  const T& operator[](int replica) const {
-    if (replica < 0 || replica >= size()) fail("PerReplica: there is no replica ", replica, " among ", size());
-    return values[replica];
-  }
+  const T& operator[](int replica) const& { return values[checked(replica)]; }
+  /// The value of a temporary outlives it.
+  T operator[](int replica) && { return std::move(values[checked(replica)]); }
   /// For a range-based `for`.
   auto begin() const { return values.begin(); }
   auto end() const { return values.end(); }
@@ -35,6 +35,12 @@ class PerReplica {
   /// In the order of the replicas.
   std::vector<T> values;
   PLAIT_FIELDS(values);
+
+ private:
+  int checked(int replica) const {
+    if (replica < 0 || replica >= size()) fail("PerReplica: there is no replica ", replica, " among ", size());
+    return replica;
+  }
 };
 
 namespace detail {
@@ -63,7 +69,8 @@ class Replicas {
   /// The number of replicas, in all processes together.
   int size() const { return local_size() * rank_count_; }
   /// The devices of this process, and their number.
-  const std::vector<Device>& devices() const { return devices_; }
+  const std::vector<Device>& devices() const& { return devices_; }
+  std::vector<Device> devices() const&& { return devices_; }
   int local_size() const { return static_cast<int>(devices_.size()); }
   /// Which of the group's processes this is, and how many there are. Replicas are numbered rank by rank.
   int rank() const { return rank_; }
@@ -107,7 +114,8 @@ class Replicas {
   template <class... P, class F, class... Given>
   auto run_as(std::type_identity<std::tuple<P...>> /*parameters*/, const Function<F>& function,
               const Given&... given) const {
-    std::vector<std::tuple<P...>> rows;
+    // Each argument itself, or its conversion.
+    std::vector<std::tuple<decltype(detail::as_parameter<P>(detail::replica_part(given, 0)))...>> rows;
     rows.reserve(local_size());
     std::vector<detail::Arguments> flat(local_size());
     for (int replica = 0; replica < local_size(); ++replica) {

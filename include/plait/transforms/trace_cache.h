@@ -27,6 +27,9 @@ struct StandIns : PathTracker {
   void leaf(Tensor& tensor);
   void leaf(Variable& variable);
   void leaf(random::Generator& generator);
+  void leaf(TargetVariables& targets) {
+    for (auto& target : targets.variables) leaf(target.second);
+  }
   template <class T>
   void leaf(const T& plain) {
     if constexpr (std::is_enum_v<T> && !std::same_as<T, DType>) {

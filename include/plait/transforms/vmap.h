@@ -34,8 +34,8 @@ auto vmap(F function, MappedAxes axes = {}) {
   return [function = std::move(function), axes = std::move(axes)]<class... Given>(const Given&... given) {
     detail::ResultTree<detail::ResultOf<F, Given&...>> result;
     const auto flat = [&](const detail::Tensors& inputs) {
-      auto example = with_tensors(std::tuple<Given...>(given...), inputs);
-      return std::apply([&](Given&... each) { return result.call(function, each...); }, example);
+      return detail::call_with_tensors([&](Given&... each) { return result.call(function, each...); }, inputs,
+                                       given...);
     };
     return result.with(detail::flat_vmap(flat, {tensors_of(given)...}, axes));
   };
