@@ -13,7 +13,6 @@
 #include "plait/tensor/tree.h"
 #include "plait/tensor/variable.h"
 
-#include "plait/ops/effects.h"
 #include "plait/ops/ops.h"
 
 #include "plait/tensor/wait.h"

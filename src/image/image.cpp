@@ -147,7 +147,7 @@ Tensor resize_axis(const Tensor& images, std::int64_t axis, std::int64_t size, I
 }  // namespace
 
 Tensor projective_transform(const Tensor& images, const Tensor& transforms, const WarpOptions& options) {
-  static const auto op = custom_op("plait.image.projective_transform", warp);
+  static const auto op = custom_op("plait.image.projective_transform", warp).without_rechecks();
   WarpOptions sized = options;
   sized.size = result_size("projective_transform", images, options.size);
   const Shape& shape = transforms.shape();
@@ -183,11 +183,11 @@ Tensor rotate(const Tensor& images, Operand radians, const WarpOptions& options)
 
 Tensor resize(const Tensor& images, const Shape& size, Interpolation interpolation) {
   static const auto op = custom_op("plait.image.resize", [](const Tensor& x, const Shape& to, Interpolation how) {
-    const bool blends = how == Interpolation::bilinear;
-    const Tensor tall = resize_axis(blends ? astype(x, working_dtype(x)) : x, -3, to[0], how);
-    const Tensor wide = resize_axis(tall, -2, to[1], how);
-    return blends ? to_pixels(wide, x.dtype()) : wide;
-  });
+                           const bool blends = how == Interpolation::bilinear;
+                           const Tensor tall = resize_axis(blends ? astype(x, working_dtype(x)) : x, -3, to[0], how);
+                           const Tensor wide = resize_axis(tall, -2, to[1], how);
+                           return blends ? to_pixels(wide, x.dtype()) : wide;
+                         }).without_rechecks();
   return op(images, result_size("resize", images, size), interpolation);
 }
 

@@ -65,7 +65,7 @@ struct Checkpoints::Writer {
 };
 
 Checkpoints::Checkpoints(std::string folder, int keep)
-    : folder_(std::move(folder)), keep_(keep), writer_(std::make_unique<Writer>()) {
+    : folder_(std::move(folder)), keep_(keep), writer_(std::make_unique<detail::PerProcess<Writer>>()) {
   if (keep < 1) fail("checkpoints: at least 1 must be kept, but keep is ", keep);
   if (folder_.empty()) fail("checkpoints: the folder's name is empty; use \".\" for the current one");
   naming_file("checkpoints", folder_, [&] { make_folder(folder_); });
@@ -81,19 +81,19 @@ Checkpoints::~Checkpoints() {
 
 void Checkpoints::write(const detail::StateSlots<const Tensor>& slots, const Metadata& metadata,
                         bool in_background) const {
-  const std::scoped_lock lock(writer_->turn);
-  writer_->finish();
+  const std::scoped_lock lock(writer_->get().turn);
+  writer_->get().finish();
   NamedTensors state = detail::read_slots_to_save(slots);
   if (!in_background) return add_checkpoint(folder_, keep_, state, metadata);
   // Tensors never change, so holding them is the snapshot. They are let go as soon as they are written.
-  writer_->pending = std::async(std::launch::async, [this, snapshot = std::move(state), metadata]() mutable {
+  writer_->get().pending = std::async(std::launch::async, [this, snapshot = std::move(state), metadata]() mutable {
     add_checkpoint(folder_, keep_, std::exchange(snapshot, {}), metadata);
   });
 }
 
 void Checkpoints::wait() const {
-  const std::scoped_lock lock(writer_->turn);
-  writer_->finish();
+  const std::scoped_lock lock(writer_->get().turn);
+  writer_->get().finish();
 }
 
 std::optional<Metadata> Checkpoints::read(const detail::StateSlots<Tensor>& slots, LoadOptions options) const {

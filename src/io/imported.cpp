@@ -78,6 +78,10 @@ void note_imported(const Variable& variable, const Imported& facts) {
   by_id[variable.id()] = &*distinct.insert(facts).first;
 }
 
+void copy_imported(const Variable& original, const Variable& copy) {
+  if (const Imported* facts = facts_of(original)) note_imported(copy, *facts);
+}
+
 bool is_transposed_import(const Variable& variable) {
   const Imported* facts = facts_of(variable);
   return facts != nullptr && facts->is_transposed;

@@ -5,6 +5,8 @@
 
 #include "io/fit.h"
 #include "io/safetensors_header.h"
+#include "plait/io/imported.h"
+#include "plait/tensor/host_call.h"
 #include "plait/transforms/jit.h"
 
 namespace plait::detail {
@@ -108,13 +110,15 @@ NamedTensors read_state(const StateLeaves<const Tensor>& leaves) {
   return entries;
 }
 
-void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& entries, io::LoadOptions options,
+void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& stored, io::LoadOptions options,
                  std::string_view source) {
   // A compiled call is one transaction.
-  static const auto commit = jit("io.commit", [](const NamedVariables& variables, const NamedTensors& values) {
+  static const auto commit = jit_pure("io.commit", [](const NamedVariables& variables, const NamedTensors& values) {
     for (const auto& [path, value] : values) variables.at(path).assign(value);
   });
+  refuse_while_tracing("load");
   const State state(leaves);
+  const NamedTensors entries = upgrade_imported(leaves, stored);
   check_fit(state.types, entries, options, source);
   NamedTensors values = entries;
   std::erase_if(values, [&](const auto& entry) { return !state.variables.contains(entry.first); });

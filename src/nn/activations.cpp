@@ -16,7 +16,7 @@ namespace {
 /// Runs a chain of ops as one compiled loop, in eager code too. Each lambda's type gets a function of its own.
 template <class Body, class... Settings>
 Tensor fused(const char* name, Body /*body*/, const Tensor& x, Settings... settings) {
-  static const auto function = jit(name, [](const Tensor& input, Settings... given) {
+  static const auto function = detail::jit_pure(name, [](const Tensor& input, Settings... given) {
     return in_full_precision(input, [&](const Tensor& z) { return Body()(z, given...); });
   });
   return function(x, settings...);
@@ -26,7 +26,7 @@ Tensor fused(const char* name, Body /*body*/, const Tensor& x, Settings... setti
 template <class Body, class... Settings>
 Tensor fused_if_large(const char* name, Body body, const Tensor& x, Settings... settings) {
   static const auto function =
-      jit(name, [](const Tensor& input, Settings... given) { return Body()(input, given...); });
+      detail::jit_pure(name, [](const Tensor& input, Settings... given) { return Body()(input, given...); });
   return x.size() < (1 << 16) ? body(x, settings...) : function(x, settings...);
 }
 
@@ -94,7 +94,7 @@ Tensor gelu(const Tensor& x) {
     const Tensor below = (tail.ratio - tail.distance * (std::numbers::inv_sqrtpi / std::numbers::sqrt2)) * tail.bell;
     return astype(tangents[0] * where(z > 0, 1 - below, below), y.dtype());
   };
-  static const auto op = custom_op("nn.gelu", body).with_jvp(rule);
+  static const auto op = custom_op("nn.gelu", body).without_rechecks().with_jvp(rule);
   return op(x);
 }
 

@@ -126,7 +126,7 @@ std::pair<Tensor, Tensor> positions_in_use(const Tensor& x, const Tensor& memory
 }  // namespace
 
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
-  static const auto op = jit("nn.attention", attend);
+  static const auto op = detail::jit_pure("nn.attention", attend);
   if (queries.rank() < 2 || keys.rank() < 2 || values.rank() < 2 || queries.shape(-1) != keys.shape(-1) ||
       keys.shape(-2) != values.shape(-2)) {
     fail("attention: queries, keys and values must be [..., q, d], [..., k, d] and [..., k, e], but are ",

@@ -1,6 +1,7 @@
 #include "plait/nn/copying.h"
 
 #include "nn/support.h"
+#include "plait/io/imported.h"
 #include "plait/ops/ops.h"
 #include "plait/transforms/jit.h"
 
@@ -59,6 +60,7 @@ Cloner::Cloner(const NamedLeaves<Variable>& originals) {
   for (std::size_t i = 0; i < handles.size(); ++i) {
     if (variables_.contains(handles[i].id())) continue;
     const Variable made(moment.values[i], handles[i].trainable() ? Trainable::yes : Trainable::no);
+    copy_imported(handles[i], made);
     variables_[handles[i].id()] = made;
   }
 }
@@ -81,12 +83,12 @@ void Cloner::leaf(TargetVariables& targets) const {
 }
 
 void copy_variables(const NamedLeaves<Variable>& from, const NamedLeaves<Variable>& to) {
-  static const auto compiled = jit("nn.copy_weights", transfer);
+  static const auto compiled = jit_pure("nn.copy_weights", transfer);
   compiled(plan_transfers("copy_weights", from, to), Tensor());
 }
 
 void blend_variables(const NamedLeaves<Variable>& from, const NamedLeaves<Variable>& to, Operand rate) {
-  static const auto compiled = jit("nn.polyak_update", transfer);
+  static const auto compiled = jit_pure("nn.polyak_update", transfer);
   const Transfers transfers = plan_transfers("polyak_update", from, to);
   bool has_f64 = false;
   for (const auto& [source, target] : transfers) {

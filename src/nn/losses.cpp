@@ -39,13 +39,12 @@ std::pair<Tensor, Tensor> paired(std::string_view op, const Tensor& predictions,
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptions& options) {
-  check_labels("cross_entropy", logits, labels);
+  check_labels("cross_entropy", logits, labels, options.weights);
   const std::int64_t classes = logits.shape(-1);
   const Tensor label = size_of(labels.dtype()) < size_of(i32) ? astype(labels, i32) : labels;
   const Tensor is_label = expand_dims(label, -1) == arange(classes, label.dtype());
   const Tensor losses = -sum(where(is_label, log_softmax(widened(logits)), 0), -1);
-  const Tensor checked = where(label >= 0 && label < classes, losses, std::numeric_limits<double>::quiet_NaN());
-  return reduce("cross_entropy", checked, options);
+  return reduce("cross_entropy", losses, options);
 }
 
 Tensor soft_cross_entropy(const Tensor& logits, const Tensor& targets, const LossOptions& options) {

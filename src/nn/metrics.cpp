@@ -10,10 +10,11 @@ Mean::Mean() : totals(zeros({2}, f64), Trainable::no) {}
 
 void Mean::update(const Tensor& values, const Tensor& weights) const {
   // Compiled, so that no update is lost when threads call this eagerly.
-  static const auto add = jit("nn.mean_metric", [](const Variable& sums, const Tensor& x, const Tensor& factors) {
-    const Weighted weighted = weigh("Mean", astype(stop_gradient(x), f64), factors);
-    sums.assign(sums.value() + all_sum(stack({sum(weighted.values), sum(weighted.weights)})));
-  });
+  static const auto add =
+      detail::jit_pure("nn.mean_metric", [](const Variable& sums, const Tensor& x, const Tensor& factors) {
+        const Weighted weighted = weigh("Mean", astype(stop_gradient(x), f64), factors);
+        sums.assign(sums.value() + all_sum(stack({sum(weighted.values), sum(weighted.weights)})));
+      });
   add(totals, values, weights);
 }
 
@@ -25,7 +26,7 @@ double Mean::result() const {
 void Mean::reset() const { totals.assign(zeros({2}, f64)); }
 
 void Accuracy::update(const Tensor& logits, const Tensor& labels, const Tensor& weights) const {
-  check_labels("Accuracy", logits, labels);
+  check_labels("Accuracy", logits, labels, weights);
   Mean::update(argmax(logits, -1) == (labels.dtype() == u64 ? astype(labels, i64) : labels), weights);
 }
 

@@ -92,7 +92,7 @@ Tensor standardize(const Tensor& input, const Dims& over, Centre about, double a
                           const std::vector<Tensor>& tangents) {
     return rule(x, axes, centre, epsilon, y, tangents[0]);
   };
-  static const auto op = custom_op("nn.standardize", body).with_jvp(forward).with_vjp(rule);
+  static const auto op = custom_op("nn.standardize", body).without_rechecks().with_jvp(forward).with_vjp(rule);
   return op(input, over, about, added);
 }
 
@@ -167,7 +167,7 @@ Tensor normalize_batch(const Tensor& input, const Tensor& scale, const Tensor& s
     if (mask.defined()) cotangents.emplace_back();
     return cotangents;
   };
-  static const auto op = custom_op("nn.normalize_batch", body).with_jvp(forward).with_vjp(backward);
+  static const auto op = custom_op("nn.normalize_batch", body).without_rechecks().with_jvp(forward).with_vjp(backward);
   return op(input, scale, shift, rows, added);
 }
 
@@ -186,14 +186,14 @@ BatchNorm::BatchNorm(std::int64_t channels, NormOptions options, double batch_we
 }
 
 Tensor BatchNorm::operator()(const Tensor& x, Mode mode, const Tensor& mask) const {
-  static const auto infer_op = jit("nn.batch_norm", [](const BatchNorm& norm, const Tensor& input) {
+  static const auto infer_op = detail::jit_pure("nn.batch_norm", [](const BatchNorm& norm, const Tensor& input) {
     // A scale and a shift that depend on the variables alone can be folded into the layer before.
     const Tensor scale = norm.weight.value() * rsqrt(norm.running_var.value() + norm.epsilon);
     return as_result(widened(input) * scale + (norm.bias.value() - norm.running_mean.value() * scale), input,
                      norm.weight);
   });
   static const auto train_op =
-      jit("nn.batch_norm_train", [](const BatchNorm& norm, const Tensor& input, const Tensor& real) {
+      detail::jit_pure("nn.batch_norm_train", [](const BatchNorm& norm, const Tensor& input, const Tensor& real) {
         const DType dtype = result_type(widened(input).dtype(), norm.weight.dtype());
         const auto [mean, variance, count] = Batch("BatchNorm", astype(input, dtype), real, norm.epsilon).moments();
         const auto track = [&](const Variable& running, const Tensor& latest, const Tensor& is_defined) {
@@ -218,8 +218,8 @@ LayerNorm::LayerNorm(std::int64_t channels, NormOptions options)
       epsilon(options.epsilon) {}
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  static const auto op =
-      jit("nn.layer_norm", [](const Tensor& input, const Tensor& scale, const Tensor& shift, double floor) {
+  static const auto op = detail::jit_pure(
+      "nn.layer_norm", [](const Tensor& input, const Tensor& scale, const Tensor& shift, double floor) {
         const Tensor scaled = standardize(widened(input), {input.rank() - 1}, Centre::mean, floor) * scale;
         return as_result(shift.defined() ? scaled + shift : scaled, input, scale);
       });
@@ -241,7 +241,7 @@ GroupNorm::GroupNorm(std::int64_t group_count, std::int64_t channels, NormOption
 }
 
 Tensor GroupNorm::operator()(const Tensor& x) const {
-  static const auto op = jit("nn.group_norm", [](const GroupNorm& norm, const Tensor& input) {
+  static const auto op = detail::jit_pure("nn.group_norm", [](const GroupNorm& norm, const Tensor& input) {
     const std::int64_t space = input.shape().slice(1, input.rank() - 1).product();
     const Tensor grouped = reshape(widened(input), {input.shape(0), space, norm.groups, input.shape(-1) / norm.groups});
     const Tensor standard = reshape(standardize(grouped, {1, 3}, Centre::mean, norm.epsilon), input.shape());
@@ -256,7 +256,7 @@ RmsNorm::RmsNorm(std::int64_t channels, NormOptions options)
     : weight(make_scale("RmsNorm", channels, options)), epsilon(options.epsilon) {}
 
 Tensor RmsNorm::operator()(const Tensor& x) const {
-  static const auto op = jit("nn.rms_norm", [](const RmsNorm& norm, const Tensor& input) {
+  static const auto op = detail::jit_pure("nn.rms_norm", [](const RmsNorm& norm, const Tensor& input) {
     const Tensor standard = standardize(widened(input), {input.rank() - 1}, Centre::zero, norm.epsilon);
     return as_result(standard * norm.weight.value(), input, norm.weight);
   });

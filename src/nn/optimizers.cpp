@@ -195,7 +195,10 @@ Rule make_rule(const AdamOptions& adam, const Tensor& rate, const Tensor& step, 
   const Tensor root = sqrt(correction(adam.beta2));
   const Tensor size = rate * root / correction(adam.beta1);
   const Tensor epsilon = adam.epsilon * root;
-  return [=](const Optimizer::Slots& slots, const Tensor& gradient) {
+  return [=](const Optimizer::Slots& slots, const Tensor& given) {
+    // A square that overflowed would stop the parameter for good. The step does not depend on the gradient's scale.
+    const double limit = std::sqrt(finfo(given.dtype()).max) / 2;
+    const Tensor gradient = where(isinf(given), given, clip(given, -limit, limit));
     const Tensor m = adam.beta1 * slots.first_moment.value() + (1 - adam.beta1) * gradient;
     const Tensor v = adam.beta2 * slots.second_moment.value() + (1 - adam.beta2) * gradient * gradient;
     write(slots.first_moment, m);
@@ -321,7 +324,7 @@ NamedTensors Optimizer::unscaled(NamedTensors gradients, const Tensor& factor) {
 
 void Optimizer::apply(const Parameters& parameters, const NamedTensors& gradients) const {
   // Compiled, so that an eager update is one transaction and one pass over memory too.
-  static const auto compiled = jit("nn.update", take_step);
+  static const auto compiled = detail::jit_pure("nn.update", take_step);
   compiled(parameters, *this, gradients);
   if (detail::current_watch == nullptr) return;
   // The caller's trace is right only while these two are the same variables. Reading both puts that in its key, even
@@ -332,9 +335,9 @@ void Optimizer::apply(const Parameters& parameters, const NamedTensors& gradient
 }
 
 Tensor global_norm(const NamedTensors& tensors) {
-  Tensor squares = zeros({});
-  for (const auto& entry : tensors) squares += sum(square(widened(entry.second)));
-  return sqrt(squares);
+  std::vector<Tensor> norms = {zeros({})};
+  for (const auto& entry : tensors) norms.push_back(vector_norm(widened(entry.second)));
+  return vector_norm(stack(norms));
 }
 
 }  // namespace plait::nn

@@ -28,22 +28,23 @@ void WeightAverage::start(const Parameters& parameters) {
 }
 
 void WeightAverage::take_in(const Parameters& parameters) const {
-  static const auto blend = jit("nn.weight_average", [](const WeightAverage& self, const Parameters& latest) {
-    check_same_model(self.averages, latest);
-    check_decay(self.decay);
-    const Tensor seen = self.count.value();
-    const Tensor share = self.decay ? where(seen == 0, 1, full({}, 1 - *self.decay)) : 1 / astype(seen + 1, f32);
-    for (const auto& [path, average] : self.averages) {
-      const Tensor old = average.value();
-      average.assign(old + share * (astype(latest.at(path).value(), old.dtype()) - old));
-    }
-    self.count.assign(seen + 1);
-  });
+  static const auto blend =
+      detail::jit_pure("nn.weight_average", [](const WeightAverage& self, const Parameters& latest) {
+        check_same_model(self.averages, latest);
+        check_decay(self.decay);
+        const Tensor seen = self.count.value();
+        const Tensor share = self.decay ? where(seen == 0, 1, full({}, 1 - *self.decay)) : 1 / astype(seen + 1, f32);
+        for (const auto& [path, average] : self.averages) {
+          const Tensor old = average.value();
+          average.assign(old + share * (astype(latest.at(path).value(), old.dtype()) - old));
+        }
+        self.count.assign(seen + 1);
+      });
   blend(*this, parameters);
 }
 
 void WeightAverage::exchange(const Parameters& parameters) const {
-  static const auto swap = jit("nn.swap_weights", [](const Parameters& kept, const Parameters& model) {
+  static const auto swap = detail::jit_pure("nn.swap_weights", [](const Parameters& kept, const Parameters& model) {
     check_same_model(kept, model);
     for (const auto& [path, average] : kept) {
       const Variable& parameter = model.at(path);

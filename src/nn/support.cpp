@@ -21,12 +21,17 @@ void check_channels(std::string_view op, const Tensor& x, std::int64_t channels)
   }
 }
 
-void check_labels(std::string_view op, const Tensor& logits, const Tensor& labels) {
+void check_labels(std::string_view op, const Tensor& logits, const Tensor& labels, const Tensor& weights) {
   if (logits.rank() == 0 || !is_integer(labels.dtype()) ||
       labels.shape() != logits.shape().slice(0, logits.rank() - 1)) {
     fail(op, ": logits of [..., classes] need integer labels of [...], but got ", logits.type(), " and ",
          labels.type());
   }
+  const std::int64_t classes = logits.shape(-1);
+  Tensor is_valid = labels >= 0 && (Scalar(classes).fits(labels.dtype()) ? labels < classes : labels == labels);
+  if (weights.defined()) is_valid = is_valid || along_first_axes(op, weights, labels.shape()) == 0;
+  check(is_valid, op, ": the label ", labels, " is out of range for ", classes,
+        " classes. To leave an example out, give it a weight of 0");
 }
 
 Tensor widened(const Tensor& x) { return astype(x, x.dtype() == f64 ? f64 : f32); }

@@ -15,7 +15,7 @@ void check_within(std::string_view op, std::string_view name, double value, doub
 /// The last axis of `x` must have `channels` entries.
 void check_channels(std::string_view op, const Tensor& x, std::int64_t channels);
 /// `labels` must be integers, one for each vector of `logits`.
-void check_labels(std::string_view op, const Tensor& logits, const Tensor& labels);
+void check_labels(std::string_view op, const Tensor& logits, const Tensor& labels, const Tensor& weights);
 
 constexpr bool is_half(DType dtype) { return accumulator_of(dtype) != dtype; }
 

@@ -117,7 +117,8 @@ Outputs scatter_steps(const Call& call) {
 Outputs one_hot_axis(const Call& call) {
   const std::int64_t depth = call.host_integer(1);
   const Tensor indices = astype(call[0], i64);
-  const Tensor hot = one_hot(call.node.opset < 11 ? indices : from_start(indices, depth), depth, boolean);
+  const Tensor hot =
+      one_hot(call.node.opset < 11 ? indices : from_start(indices, depth), depth, boolean, OutOfRange::zero);
   return moveaxis(where(hot, call[2][1], call[2][0]), -1, call.integer("axis"));
 }
 

@@ -139,7 +139,7 @@ struct Model::Shared {
   HostValues on_host;
   Weights own;
   Names unsupported;
-  Function<Body> function = jit("onnx", Body{this});
+  Function<Body> function = detail::jit_pure("onnx", Body{this});
 };
 
 std::string to_string(const Port& port) {

@@ -84,7 +84,8 @@ Outputs normalize(const Call& call) {
 Outputs hardmax(const Call& call) {
   const int axis = call.axis();
   const Tensor x = flatten(call[0], axis, softmax_axes(call).back());
-  return reshape(moveaxis(one_hot(argmax(x, axis), x.shape(axis), x.dtype()), -1, axis), call.value(0).shape());
+  return reshape(moveaxis(one_hot(argmax(x, axis), x.shape(axis), x.dtype(), OutOfRange::zero), -1, axis),
+                 call.value(0).shape());
 }
 
 Outputs normalize_length(const Call& call) {
@@ -108,7 +109,7 @@ Outputs extremes(const Call& call) {
   // Inverting the bits turns the order of integers round without overflow.
   const Tensor ranked = call.integer("largest", 1) != 0 ? x : is_floating(x.dtype()) ? -x : ~x;
   const Tensor indices = top_k(ranked, count, call.axis()).indices;
-  return Values{take_along_axis(x, indices, call.axis()), astype(indices, i64)};
+  return Values{take_along_axis(x, indices, call.axis(), OutOfRange::zero), astype(indices, i64)};
 }
 
 }  // namespace

@@ -179,7 +179,8 @@ Outputs pool_largest(const Call& call) {
   const Value numbers(reshape(arange(pool.x.size(), i64), call.value(0).shape().at(order)), order);
   const Tensor places = pool.taps(numbers.in_layout(pool.layout), -1);
   const Tensor winner = argmax(taps == max(taps, -1, keepdims) && places >= 0, -1, keepdims);
-  return Values{pool.result(max(taps, -1)), pool.result(squeeze(take_along_axis(places, winner), -1))};
+  return Values{pool.result(max(taps, -1)),
+                pool.result(squeeze(take_along_axis(places, winner, -1, OutOfRange::zero), -1))};
 }
 
 Outputs pool_average(const Call& call) {

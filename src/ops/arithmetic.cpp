@@ -1,11 +1,13 @@
 // Elementwise arithmetic, comparisons and logic.
 
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "ops/composite.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
+#include "tensor/trace.h"
 
 namespace plait {
 
@@ -46,6 +48,24 @@ Tensor scaled(std::string_view name, const Operand& a, const Operand& b, DType d
   if (dtype == f32 && a.number().kind() != f64 && b.number().kind() != f64)
     return apply(Primitive, Pair(name, a, b, dtype));
   return binary<Primitive>(name, a, b, dtype);
+}
+
+/// Arithmetic on a `double` that was passed for a tensor, and on other numbers, is a number again, as it is in C++.
+template <Op Primitive, class... Operands>
+Tensor keeping_digits(Tensor result, const Operands&... operands) {
+  if (!result.array().is_traced() || result.dtype() != f32) return result;
+  const auto is_number = [](const Operand& x) {
+    return x.tensor() == nullptr || detail::as_traced_number(*x.tensor());
+  };
+  if (!(is_number(operands) && ...) || ((operands.tensor() == nullptr) && ...)) return result;
+  const auto in_full = [](const Operand& x) -> std::function<Tensor()> {
+    if (x.tensor() != nullptr) return detail::as_traced_number(*x.tensor())->unrounded;
+    return [number = x.number()] { return detail::scalar(number, f64); };
+  };
+  static_cast<const detail::Tracer&>(result.array()).unrounded = [... terms = in_full(operands)] {
+    return emit(Primitive, detail::Tensors{terms()...});
+  };
+  return result;
 }
 
 Tensor compare(std::string_view name, Op op, const Operand& a, const Operand& b) {
@@ -164,21 +184,24 @@ Tensor at_most(const Tensor& x, const Tensor& high) { return where(x > high || i
 
 }  // namespace
 
-Tensor add(Operand a, Operand b) { return binary<Op::add>("add", a, b); }
-Tensor subtract(Operand a, Operand b) { return binary<Op::sub>("subtract", a, b); }
+Tensor add(Operand a, Operand b) { return keeping_digits<Op::add>(binary<Op::add>("add", a, b), a, b); }
+Tensor subtract(Operand a, Operand b) { return keeping_digits<Op::sub>(binary<Op::sub>("subtract", a, b), a, b); }
 
 Tensor multiply(Operand a, Operand b) {
-  if (are_alike(a, b)) return emit(Op::mul, {*a.tensor(), *b.tensor()});
-  return scaled<Op::mul>("multiply", a, b, promote("multiply", a, b));
+  return keeping_digits<Op::mul>(are_alike(a, b) ? emit(Op::mul, {*a.tensor(), *b.tensor()})
+                                                 : scaled<Op::mul>("multiply", a, b, promote("multiply", a, b)),
+                                 a, b);
 }
 
-Tensor negative(const Tensor& x) { return emit(Op::neg, {x}); }
+Tensor negative(const Tensor& x) { return keeping_digits<Op::neg>(emit(Op::neg, {x}), Operand(x)); }
 Tensor positive(const Tensor& x) { return x; }
 Tensor abs(const Tensor& x) { return emit(Op::abs, {x}); }
 Tensor sign(const Tensor& x) { return emit(Op::sign, {x}); }
 Tensor square(const Tensor& x) { return emit(Op::mul, {x, x}); }
 
-Tensor divide(Operand a, Operand b) { return scaled<Op::div>("divide", a, b, floating_of(promote("divide", a, b))); }
+Tensor divide(Operand a, Operand b) {
+  return keeping_digits<Op::div>(scaled<Op::div>("divide", a, b, floating_of(promote("divide", a, b))), a, b);
+}
 
 Tensor reciprocal(const Tensor& x) { return 1 / x; }
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "plait/ops/indexing.h"
+#include "plait/ops/parameters.h"
 
 // What ops do about indices that are out of range. The primitives read 0 there and drop the write, so an error is a
 // `check` before them.

@@ -39,7 +39,7 @@ Tensor reduce_scatter(const Tensor& x) {
     fail("reduce_scatter: the first axis of ", x.shape(), " must have one entry for each of ", group_size(),
          " replicas");
   }
-  return gather(all_sum(x), {replica_id()});
+  return gather(all_sum(x), {replica_id()}, 0, OutOfRange::zero);
 }
 
 Tensor broadcast_from(const Tensor& x, int replica) {

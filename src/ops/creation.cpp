@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/axes.h"
+#include "ops/bounds.h"
 #include "ops/composite.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
@@ -187,10 +188,11 @@ std::vector<Tensor> meshgrid(const std::vector<Tensor>& vectors, GridOrder order
   return broadcast_arrays(spread);
 }
 
-Tensor one_hot(const Tensor& indices, std::int64_t count, DType dtype) {
+Tensor one_hot(const Tensor& indices, std::int64_t count, DType dtype, OutOfRange outside) {
   detail::check_integer("one_hot", "the indices", indices);
   const Tensor classes = counting("one_hot", count, indices.dtype() == u64 ? u64 : detail::position_dtype(count));
-  return where(expand_dims(indices, -1) == classes, scalar(1, dtype), false);
+  const Tensor hot = detail::Bounds("one_hot", outside, detail::Access::read).positions(indices, indices.rank(), count);
+  return where(expand_dims(hot, -1) == classes, scalar(1, dtype), false);
 }
 
 }  // namespace plait

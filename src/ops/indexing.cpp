@@ -6,6 +6,7 @@
 #include "ops/bounds.h"
 #include "ops/promotion.h"
 #include "plait/ops/creation.h"
+#include "plait/ops/dtypes.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/emit.h"
 
@@ -53,6 +54,12 @@ std::vector<Tensor> positions_of(std::vector<Tensor> indices, const Shape& shape
 Tensor gather_at(const Tensor& x, std::vector<Tensor> positions, int axis) {
   positions.insert(positions.begin(), x);
   return emit(ir::gather(axis), positions);
+}
+
+/// A number that is added or multiplied must not be rounded first.
+DType dtype_to_combine_in(const Tensor& x, const Operand& values, Combine combine) {
+  const bool computes = is_floating(x.dtype()) && (combine == Combine::add || combine == Combine::multiply);
+  return computes ? detail::dtype_holding(values, x.dtype()) : x.dtype();
 }
 
 Tensor scatter_as(std::string_view op, const Tensor& x, const std::vector<Tensor>& indices, const Operand& updates,
@@ -215,6 +222,9 @@ Tensor subscript(const Tensor& x, const std::vector<Index>& indices, OutOfRange 
 
 Tensor index_update(const Tensor& x, const std::vector<Index>& indices, Operand values, Combine combine,
                     OutOfRange outside) {
+  if (const DType wide = dtype_to_combine_in(x, values, combine); wide != x.dtype()) {
+    return astype(index_update(astype(x, wide), indices, values, combine, outside), x.dtype());
+  }
   const Selection selection(x.shape(), indices, {"index_update", outside, Access::write});
   const auto updated = [&](const Tensor& view) {
     if (selection.positions.empty()) {
@@ -254,6 +264,9 @@ Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t 
 
 Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates, std::int64_t axis, Combine combine,
                OutOfRange outside) {
+  if (const DType wide = dtype_to_combine_in(x, updates, combine); wide != x.dtype()) {
+    return astype(scatter(astype(x, wide), indices, updates, axis, combine, outside), x.dtype());
+  }
   const int along = resolve_axis("scatter", axis, x.shape());
   gathered_shape("scatter", x.shape(), indices, along);
   return scatter_as("scatter", x, positions_of(indices, x.shape(), along, {"scatter", outside, Access::write}), updates,

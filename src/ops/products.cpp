@@ -85,7 +85,7 @@ Tensor diagonal(const Tensor& x, std::int64_t offset) {
   const std::int64_t row = std::max<std::int64_t>(-shift, 0);
   const std::int64_t column = std::max<std::int64_t>(shift, 0);
   const std::int64_t count = std::min(x.shape(-2) - row, x.shape(-1) - column);
-  return gather(x, {arange(row, row + count), arange(column, column + count)}, -2);
+  return gather(x, {arange(row, row + count), arange(column, column + count)}, -2, OutOfRange::zero);
 }
 
 Tensor trace(const Tensor& x, std::int64_t offset) {

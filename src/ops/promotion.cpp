@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "plait/ops/dtypes.h"
-#include "tensor/emit.h"
+#include "tensor/trace.h"
 
 namespace plait {
 
@@ -153,7 +153,11 @@ Pair::Pair(std::string_view op, const Operand& a, const Operand& b, DType dtype)
 
 }  // namespace detail
 
-Tensor astype(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : detail::emit(ir::convert(dtype), {x}); }
+Tensor astype(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const detail::Tracer* number = dtype == f64 ? detail::as_traced_number(x) : nullptr;
+  return number != nullptr ? number->unrounded() : detail::emit(ir::convert(dtype), {x});
+}
 
 Tensor bitcast(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : detail::emit(ir::bitcast(dtype), {x}); }
 

@@ -8,6 +8,7 @@
 #include "ops/axes.h"
 #include "ops/composite.h"
 #include "ops/threefry.h"
+#include "plait/ops/effects.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
@@ -79,6 +80,7 @@ GammaVariate gamma_variate(std::string_view op, const Key& key, const Tensor& gi
   constexpr std::uint32_t blocks_per_proposal = 3;
   const DType working = working_dtype(given.dtype());
   const Tensor alpha = stop_gradient(astype(given, working));
+  check(alpha >= 0, op, ": alpha must not be negative or NaN, but is ", alpha);
   const Tensor median = where(alpha < 1, alpha + 1, alpha) - 1.0 / 3;
 
   const auto propose = [](Draws& draws, DType dtype, const Tensor& d) {
@@ -94,13 +96,14 @@ GammaVariate gamma_variate(std::string_view op, const Key& key, const Tensor& gi
   };
   const Tensor proposals =
       sample(op, key, alpha.shape() + Dims{proposal_count}, working, propose, expand_dims(median, -1));
-  const Tensor first = squeeze(take_along_axis(proposals, argmax(proposals > -infinity, -1, keepdims)), -1);
+  const Tensor first =
+      squeeze(take_along_axis(proposals, argmax(proposals > -infinity, -1, keepdims), -1, OutOfRange::zero), -1);
 
   const auto finish = [](Draws& draws, DType dtype, const Tensor& a, const Tensor& log_cube) {
     // Only an alpha of 0 may give -inf, or a Dirichlet sample could have nothing to share out.
     const Tensor divisor = where(a == 0, 0, maximum(a, 64 * finfo(dtype).smallest_normal));
     const Tensor shrink = where(a < 1, log(draws.open_unit(dtype)) / divisor, 0);
-    return where(a < 0, std::numeric_limits<double>::quiet_NaN(), where(log_cube > -infinity, log_cube, 0) + shrink);
+    return where(log_cube > -infinity, log_cube, 0) + shrink;
   };
   return {median, sample<blocks_per_proposal>(op, key, alpha.shape(), working, finish, alpha, first)};
 }
@@ -171,6 +174,11 @@ Tensor uniform(const Key& key, const Shape& shape, Operand low, Operand high, DT
     if (bound.tensor() == nullptr && std::isinf(Scalar::from_bits(bound.number().to_bits(dtype), dtype).as<double>()))
       fail("uniform: the bounds must be finite in ", dtype, ", but one is ", bound.number());
   }
+  if (low.tensor() != nullptr || high.tensor() != nullptr) {
+    const Tensor start = bounds.first(), end = bounds.second();
+    check(start <= end && isfinite(start) && isfinite(end), "uniform: the bounds must be finite and in order, but are ",
+          start, " and ", end);
+  }
   const auto formula = [](Draws& draws, DType as, const Tensor& start, const Tensor& end) {
     // Half of the width cannot overflow.
     const Tensor shrink = where(isinf(end - start), 0.5, scalar(1, start.dtype()));
@@ -186,6 +194,12 @@ Tensor uniform(const Key& key, const Shape& shape, Operand low, Operand high, DT
 Tensor integers(const Key& key, const Shape& shape, Operand low, Operand high, DType dtype) {
   check_integer_bounds(low, high, checked_integer("integers", dtype));
   const detail::Pair bounds("integers", low, high, dtype == u64 ? u64 : i64);
+  if (low.tensor() != nullptr || high.tensor() != nullptr) {
+    const Tensor start = bounds.first(), end = bounds.second();
+    check(start < end && start >= Scalar::lowest(dtype) && end - 1 <= Scalar::highest(dtype),
+          "integers: there must be integers of ", dtype, ", and no others, from ", start, " up to but not including ",
+          end);
+  }
   const auto formula = [](Draws& draws, DType as, const Tensor& start, const Tensor& end) {
     const Tensor count = where(start < end, astype(end - start, u64), 1);
     return astype(astype(start, u64) + integer_below(draws, count, as), as);
@@ -223,6 +237,8 @@ Tensor bernoulli(const Key& key, const Shape& shape, Operand probability) {
   if (const auto p = probability.number().as<double>(); probability.tensor() == nullptr && !(p >= 0 && p <= 1)) {
     fail("bernoulli: the probability must be from 0 to 1, but is ", p);
   }
+  if (const Tensor* p = probability.tensor())
+    check(*p >= 0 && *p <= 1, "bernoulli: the probability must be from 0 to 1, but is ", *p);
   const DType working = working_dtype(detail::own_dtype(probability));
   const auto formula = [](Draws& draws, DType as, const Tensor& p) {
     // A second draw adds digits to the first, which alone is 0 once in 2^24.
@@ -245,8 +261,9 @@ Tensor categorical(const Key& key, const Tensor& logits, std::int64_t axis) {
     return where(logit == peak, 0, logit - peak) - log(exponential);
   };
   const Tensor wide = astype(stop_gradient(logits), working_dtype(logits.dtype()));
-  return argmax(sample("categorical", key, logits.shape(), wide.dtype(), noisy, wide, max(wide, along, keepdims)),
-                along);
+  const Tensor peak = max(wide, along, keepdims);
+  check(peak > -infinity, "categorical: the logits must hold no NaN, and one above -inf, but their maximum is ", peak);
+  return argmax(sample("categorical", key, logits.shape(), wide.dtype(), noisy, wide, peak), along);
 }
 
 Tensor gamma(const Key& key, const Tensor& alpha) {
@@ -257,6 +274,7 @@ Tensor gamma(const Key& key, const Tensor& alpha) {
 Tensor dirichlet(const Key& key, const Tensor& alpha) {
   detail::check_min_rank("dirichlet", alpha, 1);
   const auto [scale, exponent] = gamma_variate("dirichlet", key, alpha);
+  if (alpha.size() > 0) check(max(alpha, -1) > 0, "dirichlet: some alpha must be above 0");
   const Tensor logs = alpha.size() > 0 ? log(scale / max(scale, -1, keepdims)) + exponent : exponent;
   return astype(softmax(logs), detail::floating_of(alpha.dtype()));
 }
@@ -268,7 +286,7 @@ Tensor permutation(const Key& key, std::int64_t count) {
 
 Tensor permutation(const Key& key, const Tensor& x, std::int64_t axis) {
   const int along = resolve_axis("permutation", axis, x.shape());
-  return gather(x, {permutation(key, x.shape()[along])}, along);
+  return gather(x, {permutation(key, x.shape()[along])}, along, OutOfRange::zero);
 }
 
 }  // namespace plait::random

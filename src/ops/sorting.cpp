@@ -25,7 +25,7 @@ Tensor search(const Tensor& sorted, const Tensor& values, Side side) {
   Tensor passed = zeros_like(values, detail::position_dtype(2 * size));
   for (auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size)); step > 0; step /= 2) {
     const Tensor probe = passed + (step - 1);
-    const Tensor found = gather(sorted, {probe});
+    const Tensor found = gather(sorted, {probe}, 0, OutOfRange::zero);
     const Tensor goes_after =
         side == Side::left ? !(values <= found || isnan(found)) : found <= values || isnan(values);
     passed = where(probe < size && goes_after, probe + 1, passed);
@@ -72,7 +72,7 @@ Tensor searchsorted(const Tensor& sorted, Operand values, Side side) {
 Tensor isin(const Tensor& x, const Tensor& candidates) {
   const Tensor sorted = sort(flatten(astype(candidates, detail::promote("isin", x, candidates))));
   const Tensor places = searchsorted(sorted, x);
-  return places < sorted.size() && gather(sorted, {places}) == x;
+  return places < sorted.size() && gather(sorted, {places}, 0, OutOfRange::zero) == x;
 }
 
 }  // namespace plait

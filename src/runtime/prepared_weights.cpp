@@ -188,12 +188,16 @@ std::shared_ptr<const Preparation::Prepared> Preparation::for_weights(Buffers we
 }
 
 void Preparation::forget(std::uint64_t contents) {
-  std::vector<Entry> dropped;  // Freed after the lock is released.
-  const std::scoped_lock lock(lock_);
-  for (Entry& entry : entries_) {
-    if (std::ranges::count(entry.contents, contents) > 0) dropped.push_back(std::exchange(entry, {}));
+  // A destructor calls this, so it takes one entry at a time rather than allocate a list of them.
+  const auto is_derived = [&](const Entry& entry) { return std::ranges::count(entry.contents, contents) > 0; };
+  for (;;) {
+    Entry dropped;  // Freed after the lock is released.
+    const std::scoped_lock lock(lock_);
+    const auto found = std::ranges::find_if(entries_, is_derived);
+    if (found == entries_.end()) return;
+    dropped = std::move(*found);
+    entries_.erase(found);
   }
-  std::erase_if(entries_, [](const Entry& entry) { return !entry.prepared; });
 }
 
 std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable, CheapCalls cheap_calls) {

@@ -106,7 +106,7 @@ class DeviceTracks {
  public:
   void begin() { ++unfinished_; }
 
-  void end(const std::string& device, const std::string& name, std::int64_t launch) {
+  void end(const std::string& device, const std::string& name, std::int64_t launch) noexcept try {
     const std::scoped_lock lock(mutex_);
     Track& track = tracks_.try_emplace(device, first_id + static_cast<std::int32_t>(tracks_.size())).first->second;
     const std::int64_t start = std::max(launch, track.free_since);
@@ -114,6 +114,8 @@ class DeviceTracks {
     const Profile::Event event{.thread = track.id, .start = start, .duration = track.free_since - start};
     immortal<Listeners>().tell(0, {Activity::device, name, device, event, event.duration});
     --unfinished_;
+  } catch (const std::bad_alloc&) {
+    --unfinished_;  // A plugin's thread calls this, so the event is lost rather than the process.
   }
 
   /// A result can be read a moment before its device reports it.

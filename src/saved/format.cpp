@@ -106,7 +106,8 @@ class Decoder {
  public:
   explicit Decoder(io::Safetensors file) : unread_(std::move(file.metadata)) {
     if (!unread_.contains(version_key)) fail("it holds tensors but no function; write it with save_function");
-    if (const std::uint64_t version = take_number(version_key); version != SavedFunction::format_version) {
+    if (const std::uint64_t version = take_number(version_key);
+        version < 1 || version > SavedFunction::format_version) {
       fail("its format version is ", version, ", and this Plait reads versions 1 to ", SavedFunction::format_version);
     }
     contents.inputs = take_list("input");

@@ -72,7 +72,7 @@ void save_function(const std::string& path, const std::vector<Signature>& signat
 }
 
 struct SavedFunction::Shared {
-  explicit Shared(detail::SavedCall body) : call(body), compiled(jit("saved", std::move(body))) {}
+  explicit Shared(detail::SavedCall body) : call(body), compiled(detail::jit_pure("saved", std::move(body))) {}
 
   const detail::SavedCall call;
   const Function<detail::SavedCall> compiled;

@@ -45,6 +45,11 @@ void CaptureWatch::close() {
   handles_.rehash(0);
 }
 
+void CaptureWatch::reopen() {
+  const std::scoped_lock lock(registry().mutex);
+  tracing_thread_ = std::this_thread::get_id();
+}
+
 void CaptureWatch::inherit(const CaptureWatch& callee) {
   const std::scoped_lock lock(registry().mutex);
   if (callee.is_stale()) stale_ = true;

@@ -31,6 +31,8 @@ class CaptureWatch {
 
   /// Ends the tracing. Until then, the tracing thread may change the body's own handles.
   void close();
+  /// Until `close`, this thread traces the body again, and so may again change those.
+  void reopen();
 
   /// Also watches what a callee's trace does.
   void inherit(const CaptureWatch& callee);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,7 +27,15 @@ class Tracer final : public Array {
   const ir::Value value;
   /// The same value as the enclosing context sees it, if the trace computes as it records. `item` reads through it.
   const Tensor primal;
+  /// If it stands for a C++ `double` that was rounded to `f32`, this gives it as `f64` with all of its digits.
+  mutable std::function<Tensor()> unrounded;
 };
+
+/// The tracer inside `x` if it has `unrounded`, else null.
+inline const Tracer* as_traced_number(const Tensor& x) {
+  const auto* tracer = x.array().is_traced() ? static_cast<const Tracer*>(&x.array()) : nullptr;
+  return tracer != nullptr && tracer->unrounded ? tracer : nullptr;
+}
 
 /// Something that sees the ops of this thread in place of a device. Traces nest, and each is in progress from its
 /// construction to its destruction or `end`. This stack is the only thread-local state that has meaning.

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace plait::detail {
+namespace {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local const std::string* running_callback = nullptr;
+
+}  // namespace
 
 void CommitLock::lock_shared() {
   for (std::uint32_t seen = state_.load(std::memory_order_relaxed);;) {
@@ -30,9 +35,15 @@ void CommitLock::unlock() {
   state_.notify_all();
 }
 
+Transaction::NoWrites::NoWrites(const std::string& callback) : outer_(std::exchange(running_callback, &callback)) {}
+Transaction::NoWrites::~NoWrites() { running_callback = outer_; }
+
 Transaction::Transaction(std::span<const Use> uses, std::size_t first_parameter, FunctionRef<void()> while_reading)
     : uses_(uses), first_parameter_(first_parameter), snapshot_(uses.size()) {
   for (const Use& use : uses) (use.written ? written_ : read_only_).push_back(use.variable);
+  if (!written_.empty() && running_callback != nullptr) {
+    fail(*running_callback, ": a host callback cannot assign to a variable; return the value, and assign that");
+  }
   std::ranges::sort(written_, {}, &Cell::id);
   std::ranges::sort(read_only_, {}, &Cell::id);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "plait/base/function_ref.h"
 #include "plait/base/inline_vector.h"
@@ -14,6 +15,19 @@ class Transaction final : public runtime::Donor {
   struct Use {
     VariableState* variable;
     bool written;
+  };
+
+  /// While one lives, a transaction of this thread that would write throws. A host callback runs within a call that
+  /// holds turns, so waiting for another could last for ever, and its write would outlive a call that fails.
+  class NoWrites {
+   public:
+    explicit NoWrites(const std::string& callback);
+    NoWrites(const NoWrites&) = delete;
+    NoWrites& operator=(const NoWrites&) = delete;
+    ~NoWrites();
+
+   private:
+    const std::string* outer_;
   };
 
   /// Waits for the turn of each written variable, and reads them all. The variables are distinct, and are the

@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "plait/tensor/host_call.h"
 #include "tensor/buffer.h"
 #include "tensor/labelling.h"
 #include "tensor/trace.h"
@@ -91,11 +92,13 @@ Generator::Generator(std::uint64_t seed) : CellHandle(detail::make_generator(see
 Tensor Generator::next_key() const { return detail::reserve_keys(*this, 1); }
 
 Generator::State Generator::state() const {
+  detail::refuse_while_tracing("Generator::state");
   const auto& stream = cell().state<GeneratorState>();
   return {stream.seed, stream.draws};
 }
 
 void Generator::restore(State state) const {
+  detail::refuse_while_tracing("Generator::restore");
   auto& stream = cell().state<GeneratorState>();
   stream.seed = state.seed;
   stream.draws = state.draws;

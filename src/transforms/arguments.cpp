@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensor/cell.h"
+#include "tensor/trace.h"
 
 namespace plait::detail {
 
@@ -21,6 +22,16 @@ void Arguments::leaf(const random::Generator& generator) {
 void Arguments::leaf(const TargetVariables& targets) {
   key.push_back(targets.variables.size());
   for (const auto& [path, variable] : targets.variables) add_cell(variable.cell());
+}
+
+void Arguments::note_number(const void* argument, double value) {
+  numbers.push_back(
+      {static_cast<std::size_t>(std::find(tensors.begin(), tensors.end(), argument) - tensors.begin()), value});
+}
+
+void Arguments::note_traced_number() {
+  const std::size_t last = tensors.size() - 1;
+  if (as_traced_number(*tensors[last]) != nullptr) numbers.push_back({last, 0});
 }
 
 void Arguments::add_text(std::string_view text) {

@@ -129,6 +129,7 @@ void Batch::call(TraceCache& cache, const Arguments& arguments, Body body, Outpu
       replicas[replica].tensors.push_back(&shards.emplace_back(shard_of(input, replica)));
   }
   for (Cell* cell : arguments.cells) replicas.front().cells.push_back(cell);
+  for (const auto& number : arguments.numbers) replicas.front().numbers.push_back(number);
   const auto make_program = [&] { return passes::shard_batch(*trace->program(), launch.varying, rows_); };
   run_on_devices(*trace, replicas, launch, make_program, outputs);
   hand_over_blank(std::move(trace), outputs);

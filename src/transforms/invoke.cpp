@@ -31,6 +31,13 @@ void list_variables(const Specialization& trace, const Arguments& arguments, Inl
   }
 }
 
+/// One of the numbers among the arguments, as `f64`.
+Tensor in_full(const Arguments& arguments, std::size_t number) {
+  const auto [position, value] = arguments.numbers[number];
+  const Tracer* const traced = as_traced_number(*arguments.tensors[position]);
+  return traced != nullptr ? traced->unrounded() : tensor(value, f64);
+}
+
 /// Under traces that compute as they record, the call is still one transaction on the stored values.
 Tensors apply_eagerly(const Closure& closure, std::span<const Transaction::Use> uses, const ir::Operation& call,
                       Tensors operands) {
@@ -85,6 +92,10 @@ void run_transaction(const Specialization& trace, std::span<const Arguments> rep
   InlineVector<Ref<Buffer>, 4> results(each * replicas.size());
   InlineVector<Buffer*, 32> hidden;
   for (const Tensor& capture : closure.captures) hidden.push_back(&buffer_of(capture));
+  Tensors numbers;
+  for (const auto& [capture, number] : trace.number_uses) {
+    hidden[capture] = &buffer_of(numbers.emplace_back(in_full(replicas.front(), number)));
+  }
 
   if (trace.cell_arguments.empty() && !launch.transport) {
     execute(replicas, launch.devices, hidden, executable_for, results, nullptr);
@@ -108,6 +119,7 @@ void run_transaction(const Specialization& trace, std::span<const Arguments> rep
       execute(replicas, launch.devices, hidden, executable_for, results, &transaction);
     } catch (const runtime::LateError&) {
       transaction.commit(written);
+      reservation.settle();
       throw;
     }
     transaction.commit(written);
@@ -142,6 +154,18 @@ ir::ProgramPtr with_verdict(const ir::Program& program) {
   return passes::remove_dead_code(*builder.finish(std::move(results)));
 }
 
+/// A module has one parameter for each tensor, so a number that was passed for one is no more than that `f32`.
+ir::ProgramPtr with_rounded_numbers(const Specialization& trace, const Arguments& arguments) {
+  const ir::ProgramPtr program = trace.program();
+  if (trace.number_uses.empty()) return program;
+  ir::Builder builder;
+  ir::Values inputs = builder.parameters(program->parameter_types());
+  for (const auto& [capture, number] : trace.number_uses) {
+    inputs[trace.closure.inputs + capture] = builder.add(ir::convert(f64), {inputs[arguments.numbers[number].tensor]});
+  }
+  return builder.finish(builder.splice(*program, inputs));
+}
+
 }  // namespace
 
 void run_on_devices(const Specialization& trace, std::span<const Arguments> replicas, const Launch& launch,
@@ -156,7 +180,8 @@ Tensors apply_in_trace(const Specialization& trace, const Arguments& arguments, 
   const RecheckSchedule::Timer timer(trace.rechecks);
   // The trace's own handles are none of the caller's captures: `find` has passed on the real ones.
   const CaptureWatch::Scope unwatched(nullptr);
-  const Closure closure = trace.closure_for(arguments);
+  Closure closure = trace.closure_for(arguments);
+  for (const auto& [capture, number] : trace.number_uses) closure.captures[capture] = in_full(arguments, number);
   if (!is_staging()) {
     InlineVector<Transaction::Use> uses;
     list_variables(trace, arguments, uses);
@@ -193,7 +218,7 @@ std::string stablehlo_text(const Specialization& specialization, const Arguments
     if (!written) target.fixed[parameter] = host_data(variable.value());
     ++parameter;
   }
-  const ir::ProgramPtr program = specialization.program();
+  const ir::ProgramPtr program = with_rounded_numbers(specialization, arguments);
   return stablehlo::to_module(program->effects().checks ? *with_verdict(*program) : *program, target);
 }
 

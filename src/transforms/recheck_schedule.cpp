@@ -14,15 +14,20 @@ constexpr std::int64_t strides_in_an_interval = 16;
 
 bool RecheckSchedule::claim() {
   wants_time_.store(true, std::memory_order_relaxed);
-  std::int64_t calls = calls_.load(std::memory_order_relaxed);
-  while (calls >= interval_.load(std::memory_order_relaxed)) {
-    if (calls_.compare_exchange_weak(calls, 0, std::memory_order_relaxed)) return true;
-  }
-  return false;
+  if (calls_.load(std::memory_order_relaxed) < interval_.load(std::memory_order_relaxed)) return false;
+  if (is_claimed_.exchange(true)) return false;
+  calls_ = 0;
+  return true;
+}
+
+void RecheckSchedule::failed() {
+  has_failed_ = true;
+  is_claimed_ = false;
 }
 
 void RecheckSchedule::passed(Clock::duration taken) {
   has_failed_ = false;
+  is_claimed_ = false;
   if (rechecks_ < rechecks_in_a_row && ++rechecks_ < rechecks_in_a_row) return;
   const std::int64_t affordable = call_time_per_recheck_time * taken.count() / call_time_ + 1;
   interval_ = std::min(2 * interval_, affordable);

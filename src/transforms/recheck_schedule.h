@@ -21,10 +21,10 @@ class RecheckSchedule {
 
   /// Counts calls that are over.
   void count(std::int64_t calls) { calls_.fetch_add(calls, std::memory_order_relaxed); }
-  /// Whether the caller must recheck now, and then say how that went.
+  /// Whether the caller must recheck now, and then say how that went. The others go on meanwhile.
   bool claim();
   void passed(Clock::duration taken);
-  void failed() { has_failed_ = true; }
+  void failed();
 
   /// Lives as long as a call, and times one in each stride.
   class Timer {
@@ -58,6 +58,7 @@ class RecheckSchedule {
 
   alignas(64) std::atomic<std::int64_t> calls_ = 0;
   std::atomic<std::int64_t> interval_ = 1;
+  std::atomic<bool> is_claimed_ = false;
   std::atomic<int> rechecks_ = 0;
   /// The quickest call that was timed, since the others may have compiled or waited.
   std::atomic<Clock::rep> call_time_ = Clock::duration::max().count();

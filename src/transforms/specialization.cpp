@@ -9,6 +9,17 @@
 #include "tensor/labelling.h"
 
 namespace plait::detail {
+namespace {
+
+bool has_f64(const ir::Program& program) {
+  return std::ranges::any_of(program.instructions(), [&](const ir::Instruction& instruction) {
+    return std::ranges::any_of(instruction.results,
+                               [&](ir::Value value) { return program.type(value).dtype == f64; }) ||
+           std::ranges::any_of(instruction.operation.regions, [](const auto& region) { return has_f64(*region); });
+  });
+}
+
+}  // namespace
 
 /// The making of one `Specialization`.
 class TraceSession {
@@ -18,8 +29,18 @@ class TraceSession {
         arguments_(arguments),
         staging_(made.function, replicas > 0 ? std::optional(replicas) : std::nullopt) {}
 
-  void describe(const std::string& path, std::string value) { made_.leaves.push_back({path, std::move(value)}); }
-  Tensor input(const Type& type) { return staging_.input(type); }
+  Tensor input(const Type& type) {
+    Tensor stand_in = staging_.input(type);
+    const auto number = std::ranges::find(arguments_.numbers, inputs_++, &Arguments::Unrounded::tensor);
+    if (number == arguments_.numbers.end()) return stand_in;
+    // The body captures this if it needs all of the digits.
+    const Tensor in_full = tensor(0.0, f64);
+    numbers_in_full_[&in_full.array()] = {in_full, number - arguments_.numbers.begin()};
+    staging_.own(stand_in)->unrounded = [array = Ref<Array>::share(&in_full.array())] {
+      return Tensor(Ref<Array>(array));
+    };
+    return stand_in;
+  }
 
   Ref<Cell> stand_in(Cell& cell) {
     Ref<Cell> made = make_ref<Cell>(Ref<Cell>::share(&cell));
@@ -35,9 +56,12 @@ class TraceSession {
       const runtime::Place place({.scope = made_.title});
       return body(stand_ins);
     }();
+    made_.leaves = std::move(stand_ins.leaves);
     made_.blank = std::move(result.blank);
+    made_.plain_results = std::move(result.plain);
     made_.closure = staging_.finish(result.tensors);
     record_cells();
+    record_numbers();
   }
 
  private:
@@ -70,20 +94,33 @@ class TraceSession {
     for (auto& use : made_.closure.generators) record(use.generator);
   }
 
+  void record_numbers() {
+    for (std::size_t i = 0; i < made_.closure.captures.size(); ++i) {
+      const auto found = numbers_in_full_.find(&made_.closure.captures[i].array());
+      if (found != numbers_in_full_.end()) made_.number_uses.push_back({i, found->second.second});
+    }
+    if (made_.number_uses.empty() && !has_f64(*made_.closure.program)) return;
+    made_.number_positions.emplace();
+    for (const auto& number : arguments_.numbers) made_.number_positions->push_back(number.tensor);
+  }
+
   Specialization& made_;
   const Arguments& arguments_;
   std::optional<CaptureWatch::Scope> watching_;
   Staging staging_;
   std::unordered_map<const Cell*, Ref<Cell>> stand_ins_;
+  std::size_t inputs_ = 0;
+  /// Each with its position in `Arguments::numbers`.
+  std::unordered_map<const Array*, std::pair<Tensor, std::size_t>> numbers_in_full_;
 };
 
 void StandIns::leaf(Tensor& tensor) {
-  describe(tensor.defined() ? text(tensor.type()) : "an undefined tensor");
+  leaves.push_back({path, tensor.defined() ? text(tensor.type()) : "an undefined tensor"});
   if (tensor.defined()) tensor = session.input(tensor.type());
 }
 
 void StandIns::leaf(Variable& variable) {
-  describe(variable.defined() ? text("a variable of ", variable.type()) : "an undefined variable");
+  leaves.push_back({path, variable.defined() ? text("a variable of ", variable.type()) : "an undefined variable"});
   if (!variable.defined()) return;
   variable = Variable(session.stand_in(variable.cell()));
   // Any model of this type shares the trace, so its layers go by their paths within the argument. If the argument is
@@ -92,24 +129,22 @@ void StandIns::leaf(Variable& variable) {
 }
 
 void StandIns::leaf(random::Generator& generator) {
-  describe(generator.defined() ? "a generator" : "an undefined generator");
+  leaves.push_back({path, generator.defined() ? "a generator" : "an undefined generator"});
   if (generator.defined()) generator = random::Generator(session.stand_in(generator.cell()));
 }
 
-void StandIns::describe(std::string value) { session.describe(path, std::move(value)); }
 void StandIns::begin_body() { session.begin_body(); }
 
-std::shared_ptr<const Specialization> specialize(const std::string& name, const std::string& function,
-                                                 ProductPrecision precision, const Arguments& arguments, Body body,
-                                                 int replicas) {
+std::shared_ptr<const Specialization> specialize(const JitOptions& options, const std::string& function,
+                                                 const Arguments& arguments, Body body, int replicas) {
   auto made = std::make_shared<Specialization>();
   made->key.assign(arguments.key.begin(), arguments.key.end());
   made->function = function;
-  made->precision = precision;
-  made->title = name == "jit" ? function.substr(function.find(" at ") + 4) : name;
+  made->precision = options.precision;
+  made->title = options.name == "jit" ? function.substr(function.find(" at ") + 4) : options.name;
   const Span span(Activity::tracing, [&] { return made->title; });
   run_on_large_stack([&] { TraceSession(*made, arguments, replicas).run(body); });
-  made->call = ir::call(name, made->closure.program);
+  made->call = ir::call(options.name, made->closure.program);
   made->watch.close();
   for (const Tensor& capture : made->closure.captures) {
     if (!capture.array().is_traced()) buffer_of(capture).keep_copies();
@@ -123,6 +158,9 @@ Specialization::~Specialization() {
 
 bool Specialization::serves(const Arguments& arguments, int replicas) const {
   if (!std::ranges::equal(key, arguments.key) || watch.is_stale()) return false;
+  if (number_positions &&
+      !std::ranges::equal(*number_positions, arguments.numbers, {}, {}, &Arguments::Unrounded::tensor))
+    return false;
   // Asking the caller's trace also makes the count part of that trace's key.
   if (closure.replicas && *closure.replicas != (replicas > 0 ? replicas : replica_count())) return false;
   if (captured_cells.empty()) return true;
@@ -139,17 +177,24 @@ bool Specialization::serves(const Arguments& arguments, int replicas) const {
 
 std::string Specialization::difference_from(const Specialization& earlier) const {
   if (key.front() != earlier.key.front()) return "the C++ types of the arguments changed";
-  const auto [now, before] = std::ranges::mismatch(
-      leaves, earlier.leaves, [](const Leaf& a, const Leaf& b) { return a.path == b.path && a.value == b.value; });
+  const auto [now, before] = std::ranges::mismatch(leaves, earlier.leaves);
   if (now != leaves.end() && before != earlier.leaves.end() && now->path == before->path) {
     return text("argument ", now->path, " is ", now->value, ", and was ", before->value);
   }
   if (now != leaves.end() || before != earlier.leaves.end()) return "the structure of the arguments changed";
-  if (earlier.watch.is_stale()) return "a captured tensor, variable or generator was assigned to, moved or destroyed";
+  if (earlier.watch.is_stale())
+    return "a captured tensor, variable or generator was assigned to, moved or destroyed, or a setting was changed";
   if (closure.replicas && earlier.closure.replicas && closure.replicas != earlier.closure.replicas) {
     return text("the replica count is ", *closure.replicas, ", and was ", *earlier.closure.replicas);
   }
+  if (number_positions != earlier.number_positions) return "a number was passed in place of a tensor, or the reverse";
   return "the variables or generators in the arguments alias each other, or captured ones, in another way";
+}
+
+const LeafText* Specialization::sole_difference_from(const Specialization& earlier) const {
+  const auto [now, before] = std::ranges::mismatch(leaves, earlier.leaves);
+  if (now == leaves.end() || before == earlier.leaves.end()) return nullptr;
+  return std::equal(now + 1, leaves.end(), before + 1, earlier.leaves.end()) ? &*now : nullptr;
 }
 
 Closure Specialization::closure_for(const Arguments& arguments) const {
@@ -181,6 +226,7 @@ const runtime::Executable& Specialization::executable(std::span<const Device> de
   std::size_t parameter = closure.inputs + closure.captures.size();
   options.stable.resize(closure.program->parameters().size());
   for (std::size_t i = closure.inputs; i < parameter; ++i) options.stable[i] = true;
+  for (const NumberUse& use : number_uses) options.stable[closure.inputs + use.capture] = false;
   for (const auto& use : closure.variables) {
     if (use.written) options.updates.push_back({parameter, closure.outputs + options.updates.size()});
     options.stable[parameter++] = !use.written;

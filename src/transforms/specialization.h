@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -39,9 +40,9 @@ struct Specialization {
     int argument = not_an_argument;
   };
 
-  /// A leaf of the arguments as it was traced, for explaining misses.
-  struct Leaf {
-    std::string path, value;
+  /// A capture that each call replaces with one of its `Arguments::numbers`.
+  struct NumberUse {
+    std::size_t capture, number;
   };
 
   ~Specialization();
@@ -50,6 +51,9 @@ struct Specialization {
   bool serves(const Arguments& arguments, int replicas) const;
   /// Why a call that `earlier` could not serve needed this trace.
   std::string difference_from(const Specialization& earlier) const;
+
+  /// The only leaf of the arguments that differs from those of `earlier`, or null.
+  const LeafText* sole_difference_from(const Specialization& earlier) const;
 
   /// The closure with the variables and generators of one call in place.
   Closure closure_for(const Arguments& arguments) const;
@@ -62,7 +66,8 @@ struct Specialization {
   ir::ProgramPtr program() const;
 
   std::vector<std::uint64_t> key;
-  std::vector<Leaf> leaves;
+  /// The arguments as they were traced, for explaining misses.
+  std::vector<LeafText> leaves;
   /// For messages, and for profiles.
   std::string function, title;
   ProductPrecision precision = ProductPrecision::full;
@@ -76,9 +81,11 @@ struct Specialization {
   /// The closure's program as one operation, for the trace of a caller.
   ir::Operation call = ir::Op::call;
   std::shared_ptr<const void> blank;
-  /// The structure and the plain values of `blank`.
-  std::vector<std::uint64_t> plain_results;
-  CaptureWatch watch;
+  std::vector<LeafText> plain_results;
+  /// Which tensors of the arguments were numbers, if the program has any `f64`. Otherwise that makes no difference.
+  std::optional<std::vector<std::size_t>> number_positions;
+  std::vector<NumberUse> number_uses;
+  mutable CaptureWatch watch;
   mutable RecheckSchedule rechecks;
   /// A hash of the captures' contents, for comparing ranks, or 0 until that is first needed.
   mutable std::atomic<std::uint64_t> captures_digest = 0;
@@ -94,9 +101,8 @@ struct Specialization {
   mutable std::atomic<const Compiled*> compiled_ = nullptr;
 };
 
-/// Traces `body`. `name` goes into the program and `function` into messages.
-std::shared_ptr<const Specialization> specialize(const std::string& name, const std::string& function,
-                                                 ProductPrecision precision, const Arguments& arguments, Body body,
-                                                 int replicas);
+/// Traces `body`. `function` is for messages.
+std::shared_ptr<const Specialization> specialize(const JitOptions& options, const std::string& function,
+                                                 const Arguments& arguments, Body body, int replicas);
 
 }  // namespace plait::detail

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
+#include <cstdio>
 #include <cstdlib>
 #include <list>
 #include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/spin.h"
@@ -85,8 +87,8 @@ std::size_t thread_number() {
 
 class TraceCache::Table {
  public:
-  Table(std::string name, const std::string& origin, ProductPrecision precision)
-      : name_(std::move(name)), function_(text(name_, " at ", origin)), precision_(precision) {}
+  Table(JitOptions options, const std::string& origin)
+      : options_(std::move(options)), function_(text(options_.name, " at ", origin)) {}
 
   Found find(const Arguments& arguments, Body body, int replicas) {
     CaptureWatch* const caller = current_watch;
@@ -131,7 +133,7 @@ class TraceCache::Table {
 
   bool is_due(const Found& trace, bool reported) const {
     const bool checks_all = checking_captures.load(std::memory_order_relaxed);
-    if (!rechecks_captures_ && !checks_all) return false;
+    if (!options_.recheck_captures && !checks_all) return false;
     if (rechecked_callees != nullptr) return rechecked_callees->insert(trace).second;
     return checks_all || trace->rechecks.has_failed() || (reported && trace->rechecks.claim());
   }
@@ -143,15 +145,22 @@ class TraceCache::Table {
     std::unordered_set<Found> callees;
     auto* const outer = std::exchange(rechecked_callees, rechecked_callees != nullptr ? rechecked_callees : &callees);
     std::optional<std::string> difference;
+    std::exception_ptr error;
+    cached.watch.reopen();
     try {
-      difference =
-          trace_difference(cached, *specialize(name_, function_, precision_, arguments, body, replicas), arguments);
+      const Found fresh = specialize(options_, function_, arguments, body, replicas);
+      difference = trace_difference(cached, *fresh, arguments);
+      // A handle that the body assigns to has just lost its mark.
+      cached.watch.inherit(fresh->watch);
     } catch (...) {
-      rechecked_callees = outer;
-      cached.rechecks.failed();
-      throw;
+      error = std::current_exception();
     }
+    cached.watch.close();
     rechecked_callees = outer;
+    if (error) {
+      cached.rechecks.failed();
+      std::rethrow_exception(error);
+    }
     if (!difference) {
       cached.rechecks.passed(RecheckSchedule::Clock::now() - started);
       return true;
@@ -181,7 +190,7 @@ class TraceCache::Table {
     Found trace;
     std::exception_ptr error;
     try {
-      trace = specialize(name_, function_, precision_, arguments, body, replicas);
+      trace = specialize(options_, function_, arguments, body, replicas);
     } catch (...) {
       error = std::current_exception();
     }
@@ -210,6 +219,7 @@ class TraceCache::Table {
     const auto alike = std::ranges::find_if(traces_, [&](const Found& other) { return other->key == trace->key; });
     last_miss_ = traces_.empty() ? "there was no trace yet"
                                  : trace->difference_from(alike != traces_.end() ? **alike : *traces_.front());
+    if (!traces_.empty()) count_change(trace->sole_difference_from(*traces_.front()));
     traces_.push_front(trace);
     for (auto next = traces_.begin(); next != traces_.end();) {
       const auto candidate = next++;
@@ -218,21 +228,34 @@ class TraceCache::Table {
     if (traces_.size() > capacity) dropped.splice(dropped.end(), traces_, std::prev(traces_.end()));
   }
 
+  /// A number that keeps changing, such as an annealed rate, costs a trace and a compilation in each call.
+  void count_change(const LeafText* changed) {
+    if (changed == nullptr || changed->kind == LeafText::Kind::other) return;
+    // Many functions are rightly traced for each of some dozens of integers.
+    const int too_many = changed->kind == LeafText::Kind::floating ? 8 : 64;
+    if (++changes_[changed->path] != too_many) return;
+    const std::string message =
+        text("plait: ", function_, " has been traced again ", too_many, " times because argument ", changed->path,
+             " keeps changing. A plain number selects a trace; make it a Tensor, and one trace serves all values\n");
+    std::fputs(message.c_str(), stderr);
+  }
+
   std::array<Shelf, 32> shelves_;
-  const std::string name_, function_;
-  const ProductPrecision precision_;
-  const bool rechecks_captures_ = true;
+  const JitOptions options_;
+  const std::string function_;
   mutable std::mutex mutex_;
   std::condition_variable traced_;
   /// The most recently used first.
   std::list<Found> traces_;
   std::list<const Arguments*> in_progress_;
   std::int64_t trace_count_ = 0;
+  /// How often each argument, by its path, was all that a new trace differed in.
+  std::unordered_map<std::string, std::int64_t> changes_;
   std::string last_miss_ = "it has not been traced";
 };
 
-TraceCache::TraceCache(std::string name, const std::string& origin, ProductPrecision precision)
-    : table_(std::make_unique<Table>(std::move(name), origin, precision)) {}
+TraceCache::TraceCache(JitOptions options, const std::string& origin)
+    : table_(std::make_unique<Table>(std::move(options), origin)) {}
 
 TraceCache::~TraceCache() = default;
 

@@ -102,7 +102,11 @@ Difference trace_difference(const Specialization& before, const Specialization& 
   }
   const auto draws = [](const Closure::GeneratorUse& use) { return std::pair(use.generator.id(), use.draws); };
   if (each(old_one.generators, draws) != each(new_one.generators, draws)) return "it now draws from another generator";
-  if (before.plain_results != now.plain_results) return "a plain value in its result is now another";
+  const auto [was, is] = std::ranges::mismatch(before.plain_results, now.plain_results);
+  if (was != before.plain_results.end() && is != now.plain_results.end()) {
+    return text("the value ", was->value, " in its result is now ", is->value);
+  }
+  if (before.plain_results != now.plain_results) return "its result now has another structure";
   return std::nullopt;
 }
 

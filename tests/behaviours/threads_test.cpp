@@ -54,7 +54,7 @@ TEST(Threads, TraceDifferentiateAndRunEagerlyAtOnce) {
     in_step.arrive_and_wait();
     return y;
   };
-  const auto compiled = jit(cube);
+  const auto compiled = jit({.recheck_captures = false}, cube);
   together(3, [&](int thread) {
     const Tensor x = tensor(2.0 + thread);
     const Tensor y = thread == 0 ? compiled(x) : thread == 1 ? grad(cube)(x) : cube(x);
@@ -67,7 +67,7 @@ TEST(Threads, ShareTheFirstCallsTraceAndCompilation) {
   static int never_compiled = 7000;
   const int offset = ++never_compiled;
   std::atomic<int> bodies = 0;
-  const auto f = jit([&](Tensor x) {
+  const auto f = jit({.recheck_captures = false}, [&](Tensor x) {
     ++bodies;
     return x + offset;
   });
@@ -141,7 +141,7 @@ TEST(Threads, TraceFunctionsThatCallEachOther) {
 TEST(Threads, WakeWhenTheBodyThrows) {
   std::latch calling(8);
   std::atomic<int> bodies = 0, failures = 0;
-  const auto f = jit([&](Tensor x) {
+  const auto f = jit({.recheck_captures = false}, [&](Tensor x) {
     if (bodies++ > 0) return x + 1;
     calling.wait();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));  // For the others to start waiting.

@@ -32,8 +32,10 @@ TEST(Eager, ScattersManyRowsInOrder) {
   }
   const auto spread = [](const Tensor& rows) { return broadcast_to(expand_dims(rows, 1), {3, rows.size(), 40}); };
   const Tensor start = zeros({3, 50, 40}, i32), updates = spread(arange(3000));
-  EXPECT_TRUE(is_same(scatter(start, {tensor(places)}, updates, 1), spread(tensor(last))));
-  EXPECT_TRUE(is_same(scatter(start, {tensor(places)}, updates, 1, Combine::add), spread(tensor(sums))));
+  EXPECT_TRUE(
+      is_same(scatter(start, {tensor(places)}, updates, 1, Combine::replace, OutOfRange::drop), spread(tensor(last))));
+  EXPECT_TRUE(
+      is_same(scatter(start, {tensor(places)}, updates, 1, Combine::add, OutOfRange::drop), spread(tensor(sums))));
 }
 
 /// The page faults of the third round through sizes whose sum is two and a half times the largest.
@@ -41,7 +43,7 @@ long faults_when_warm() {
   rusage before{}, after{};
   for (int round = 0; round < 3; ++round) {
     getrusage(RUSAGE_SELF, &before);
-    for (const int mebibytes : {80, 64, 56}) ones({mebibytes << 20}, u8);
+    for (const int mebibytes : {80, 64, 56}) std::ignore = ones({mebibytes << 20}, u8);
     getrusage(RUSAGE_SELF, &after);
   }
   return after.ru_minflt - before.ru_minflt;

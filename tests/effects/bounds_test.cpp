@@ -30,6 +30,33 @@ TEST_P(Bounds, AreCheckedByEveryOp) {
   }
 }
 
+TEST_P(Bounds, AreCheckedByLayersAndLosses) {
+  const nn::Embedding embedding(5, 2, random::Generator(0));
+  EXPECT_REFUSED(jit([&](Tensor ids) { return embedding(ids); })(on({1, 999999})), "Embedding", "999999", "size 5");
+  EXPECT_REFUSED(embedding(on({-1})), "Embedding", "-1");
+  EXPECT_TRUE(is_same(embedding(on({-1}), OutOfRange::zero), zeros({1, 2})));
+  EXPECT_REFUSED(one_hot(on({0, 3}), 3), "one_hot", "index 3", "size 3");
+
+  const Tensor logits = zeros({2, 3}), labels = on({0, 3});
+  EXPECT_REFUSED(nn::cross_entropy(logits, labels), "cross_entropy", "label 3", "3 classes");
+  EXPECT_REFUSED(nn::Accuracy().update(logits, labels), "Accuracy", "label 3");
+  EXPECT_TRUE(is_close(nn::cross_entropy(logits, labels, {.weights = labels < 3}), tensor(std::log(3.0))));
+}
+
+TEST_P(Bounds, OfSamplersAreCheckedInTensorsToo) {
+  const random::Generator generator(0);
+  const double nan = std::numeric_limits<double>::quiet_NaN();
+  const auto draw = jit([&](Tensor logits) { return random::categorical(generator, logits); });
+  EXPECT_REFUSED(draw(on({0.0, nan, 1.0})), "categorical", "nan");
+  EXPECT_REFUSED(draw(log(on({0.0, 0.0, 0.0}))), "categorical", "-inf");
+  EXPECT_REFUSED(random::bernoulli(generator, {2}, on({0.5, 1.5})), "bernoulli", "1.5");
+  EXPECT_REFUSED(random::uniform(generator, {2}, on(2.0), 1), "uniform", "2 and 1");
+  EXPECT_REFUSED(random::integers(generator, {2}, 0, on(0)), "integers", "from 0 up to but not including 0");
+  EXPECT_REFUSED(random::integers(generator, {2}, 0, on(300), u8), "integers", "u8", "300");
+  EXPECT_REFUSED(random::gamma(generator, on({1.0, -2.0})), "gamma", "-2");
+  EXPECT_REFUSED(random::dirichlet(generator, on({0.0, 0.0})), "dirichlet", "above 0");
+}
+
 TEST_P(Bounds, HoldForEveryIntegerDType) {
   for (const DType dtype : {i8, u8, i16, u16, i32, u32, i64, u64}) {
     const Tensor largest = full({}, Scalar::highest(dtype), dtype).to(all[0]);

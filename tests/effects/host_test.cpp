@@ -33,6 +33,20 @@ TEST_P(HostEffects, HappenOnceForEachTestAndStepOfALoop) {
   EXPECT_EQ(output_of([&] { jit(vmap(f))(on({1, 2})); }), "test 1\nstep 1\ntest 2\ntest 2\n");
 }
 
+TEST_P(HostEffects, MayReadVariablesButNotAssignThem) {
+  const Variable count(on(0));
+  int seen = -1;
+  const auto step = jit([&](bool assigns, Tensor x) {
+    count.assign(count.value() + x);
+    host_callback("watch",
+                  [&, assigns] { assigns ? count.assign(tensor(7)) : void(seen = count.value().item<int>()); });
+  });
+  step(false, on(1)), step(false, on(1));
+  EXPECT_EQ(seen, 1);
+  EXPECT_REFUSED(step(true, on(1)), "watch", "cannot assign");
+  EXPECT_EQ(count.value().item<int>(), 2);
+}
+
 TEST_P(HostEffects, AreNotRepeatedByDerivatives) {
   const auto noisy = jit([](Tensor x) { return debug_print("at ", x), x * x; });
   const auto f = [&](Tensor x) {

@@ -182,9 +182,9 @@ TEST_F(Kit, CrossEntropyIsFiniteForHugeAndMaskedLogits) {
   EXPECT_TRUE(is_close(binary_cross_entropy(tensor({1e4, -1e4}), tensor({0.0, 0.0})), tensor(5e3)));
 }
 
-TEST_F(Kit, ALabelOutOfRangeGivesNanUnlessItsWeightIsZero) {
+TEST_F(Kit, ALabelOutOfRangeIsAnErrorUnlessItsWeightIsZero) {
   for (const int label : {-1, 2}) {
-    EXPECT_TRUE(isnan(cross_entropy(zeros({2, 2}), tensor({0, label}))).item<bool>());
+    EXPECT_REFUSED(cross_entropy(zeros({2, 2}), tensor({0, label})), "out of range for 2 classes");
     EXPECT_TRUE(
         is_close(cross_entropy(zeros({2, 2}), tensor({0, label}), {tensor({true, false})}), tensor(std::log(2))));
   }

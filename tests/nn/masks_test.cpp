@@ -181,5 +181,26 @@ TEST(Masks, KeepPaddedStepsOutOfRecurrentLayers) {
                    {noise({2, 6, 3})}, {last_two()}, parameters_of(std::tie(lstm, gru)));
 }
 
+TEST(HugeGradients, AreClippedAndDoNotStopAdam) {
+  const NamedTensors huge = {{"w", tensor({3e30, 4e30})}};
+  EXPECT_TRUE(is_close(nn::global_norm(huge), tensor(5e30)));
+  const std::map<std::string, Variable> model = {{"w", Variable(zeros({2}))}};
+  nn::Sgd(model, 1, {}, {.clip_norm = 1}).update(model, huge);
+  EXPECT_TRUE(is_close(model.at("w").value(), tensor({-0.6, -0.8})));
+  const nn::Adam adam(model, 1);
+  adam.update(model, huge);
+  EXPECT_TRUE(is_close(model.at("w").value(), tensor({-1.6, -1.8})));
+  EXPECT_TRUE(all(isfinite(adam.slots.at("w").second_moment.value())).item<bool>());
+}
+
+TEST(MaskedBranches, AddNoNanToASharedGradient) {
+  const auto loss = [](Tensor w) {
+    const auto root = [&](Tensor x) { return cond(x > 0, [&] { return sqrt(w * x); }, [&] { return w * 0; }); };
+    return sum(vmap(root)(tensor({4.0, -1.0})));
+  };
+  EXPECT_TRUE(is_close(grad(loss)(1.0), tensor(1.0)));
+  EXPECT_TRUE(is_close(jit(grad(loss))(1.0), tensor(1.0)));
+}
+
 }  // namespace
 }  // namespace plait::nn

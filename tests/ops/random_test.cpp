@@ -105,7 +105,7 @@ TEST_F(Sampling, Integers) {
   for (int face = -3; face <= 4; ++face) expect_frequency(dice == face, face >= -2 && face < 4 ? 1.0 / 6 : 0);
   expect_frequency(random::integers(generator, {count}, 0, 256, u8) == 255, 1.0 / 256);
   expect_frequency(random::integers(generator, {count}, INT64_MIN, INT64_MAX, i64) < 0, 0.5);
-  EXPECT_TRUE(is_same(max(random::integers(generator, {500, 3}, 0, tensor({0, 1, 5})), 0), tensor({0, 0, 4})));
+  EXPECT_TRUE(is_same(max(random::integers(generator, {500, 3}, 0, tensor({1, 2, 5})), 0), tensor({0, 1, 4})));
 }
 
 TEST_F(Sampling, Normal) {
@@ -156,7 +156,7 @@ TEST_F(Sampling, Gamma) {
     const Tensor sample = random::gamma(generator, full({count}, alpha, dtype));
     EXPECT_TRUE(follows(sample, [a = alpha](double x) { return gamma_cdf(a, x); })) << alpha;
   }
-  EXPECT_TRUE(isnan(random::gamma(generator, tensor(-1.0))).item<bool>());
+  EXPECT_REFUSED(random::gamma(generator, tensor(-1.0)), "gamma", "-1");
 }
 
 TEST_F(Sampling, DirichletWithTheSmallAlphaOfSelfPlay) {

@@ -28,7 +28,7 @@ Table creation() {
   t.add(OP(linspace(3, 4, 1)), "np.linspace(3, 4, 1)");
   t.add(OP(eye(3)), "np.eye(3)");
   t.add(OP(eye(3, 5, -1, i32)), "i32(np.eye(3, 5, -1))");
-  t.add(OP(one_hot(a, 5)), "real(a[..., None] == np.arange(5))", {fixed(i8, {2, 9}, -2, 6)});
+  t.add(OP(one_hot(a, 5, f32, OutOfRange::zero)), "real(a[..., None] == np.arange(5))", {fixed(i8, {2, 9}, -2, 6)});
 
   t.rules = {.dtypes = each_width};
   t.add(OP(zeros_like(a)), "np.zeros_like(a)", block);
@@ -104,9 +104,10 @@ Table indexing() {
   t.rules = {.dtypes = each_width};
   t.add(OP(a[{slice(1), slice(none, none, -1), slice(1, -1, 3)}]), "a[1:, ::-1, 1:-1:3]", {in({3, 4, 37})});
   t.add(OP(a[{slice(), dynamic_slice(b, 2)}]), "a[:, b : b + 2]", {x, start});
-  t.add(OP(gather(a, {b}, 1)), "gather(a, [b], 1)", {x, wild});
-  t.add(OP(gather(a, {b, c}, 1)), "gather(a, [b, c], 1)", {x, fixed(u8, {2, 1}, 0, 5), wild});
-  t.add(OP(scatter(a, {c}, b, 1)), "scatter(a, [c], b, 1)", {x, in({3, 19, 5}), wild});
+  t.add(OP(gather(a, {b}, 1, OutOfRange::zero)), "gather(a, [b], 1)", {x, wild});
+  t.add(OP(gather(a, {b, c}, 1, OutOfRange::zero)), "gather(a, [b, c], 1)", {x, fixed(u8, {2, 1}, 0, 5), wild});
+  t.add(OP(scatter(a, {c}, b, 1, Combine::replace, OutOfRange::drop)), "scatter(a, [c], b, 1)",
+        {x, in({3, 19, 5}), wild});
   t.add(OP(index_update(a, {slice(), dynamic_slice(c, 2)}, b)), "updated(a, np.s_[:, c : c + 2], b)",
         {x, in({3, 2, 5}), start});
 
@@ -118,9 +119,9 @@ Table indexing() {
   t.add(OP(a[{slice(-9, 9), slice(9, -9, -3), slice(3, 0, -2)}]), "a[-9:9, 9:-9:-3, 3:0:-2]", block);
   t.add(OP(a[{slice(2, 1), slice(none, none, INT64_MIN)}]), "a[2:1, ::-99]", block);
   t.add(OP(a[{1, slice(none, none, -1)}]), "a[1, ::-1]", hollow);
-  t.add(OP(a[{dynamic_slice(b, 2), 1, dynamic_slice(c, 3)}]), "a[1:, 1, 2:]",
+  t.add(OP(subscript(a, {dynamic_slice(b, 2), 1, dynamic_slice(c, 3)}, OutOfRange::clamp)), "a[1:, 1, 2:]",
         {x, fixed(u8, {}, 200, 255), fixed(i64, {}, -3, -1)});
-  t.add(OP(a[dynamic_slice(b, 2)]), "a[:2]", {x, fixed(i8, {}, -100, -3)});
+  t.add(OP(subscript(a, {dynamic_slice(b, 2)}, OutOfRange::clamp)), "a[:2]", {x, fixed(i8, {}, -100, -3)});
   t.add(OP(a[b]), "a[b]", {x, rows});
   t.add(OP(a[b]), "a[b]", {x, start});
   t.add(OP(a[b]), "a[b]", {x, fixed(i32, {0}, 0, 0)});
@@ -131,8 +132,8 @@ Table indexing() {
   t.add(OP(a[{slice(), b, newaxis, c}]), "a[:, b, None, c]", {x, rows, columns});
   t.add(OP(take(a, b, -1)), "np.take(a, b, -1)", {x, columns});
   t.add(OP(take(a, b)), "np.take(a, b)", {in({300}), fixed(i8, {19}, -128, 127)});
-  t.add(OP(gather(a, {b}, 1)), "gather(a, [b], 1)", {in({3, 0, 2}), wild});
-  t.add(OP(gather(a, {b})), "gather(a, [b], 0)", {x, fixed(i64, {19}, 0x1p32, 0x1p32 + 2)});
+  t.add(OP(gather(a, {b}, 1, OutOfRange::zero)), "gather(a, [b], 1)", {in({3, 0, 2}), wild});
+  t.add(OP(gather(a, {b}, 0, OutOfRange::zero)), "gather(a, [b], 0)", {x, fixed(i64, {19}, 0x1p32, 0x1p32 + 2)});
   t.add(OP(take_along_axis(a, b, 1)), "np.take_along_axis(a, b, 1)", {x, fixed(i32, {3, 7, 1}, -4, 3)});
   t.add(OP(take_along_axis(a, b)), "np.take_along_axis(a, b, -1)", {in({301, 257}), fixed(i32, {301, 19}, -257, 256)});
   t.add(OP(index_update(a, {1}, 7)), "updated(a, 1, 7)", block);
@@ -146,10 +147,14 @@ Table indexing() {
 
   t.rules = {.dtypes = {f32, bf16, i8, u64}, .ulps = 8};
   t.add(OP(index_update(a, {c}, b, Combine::add)), "updated(a, c, b, np.add)", {x, in({6, 1, 5}), rows});
-  t.add(OP(scatter(a, {c}, b, -1, Combine::add)), "scatter(a, [c], b, 2, np.add)", {x, in({3, 4, 19}), wild});
-  t.add(OP(scatter(a, {c}, b, 0, Combine::multiply)), "scatter(a, [c], b, 0, np.multiply)", {x, in({19, 1, 5}), wild});
-  t.add(OP(scatter(a, {c, c}, b, 0, Combine::max)), "scatter(a, [c, c], b, 0, np.maximum)", {x, in({19, 5}), wild});
-  t.add(OP(scatter(a, {c}, b, 1, Combine::min)), "scatter(a, [c], b, 1, np.minimum)", {x, in({19, 5}), wild});
+  t.add(OP(scatter(a, {c}, b, -1, Combine::add, OutOfRange::drop)), "scatter(a, [c], b, 2, np.add)",
+        {x, in({3, 4, 19}), wild});
+  t.add(OP(scatter(a, {c}, b, 0, Combine::multiply, OutOfRange::drop)), "scatter(a, [c], b, 0, np.multiply)",
+        {x, in({19, 1, 5}), wild});
+  t.add(OP(scatter(a, {c, c}, b, 0, Combine::max, OutOfRange::drop)), "scatter(a, [c, c], b, 0, np.maximum)",
+        {x, in({19, 5}), wild});
+  t.add(OP(scatter(a, {c}, b, 1, Combine::min, OutOfRange::drop)), "scatter(a, [c], b, 1, np.minimum)",
+        {x, in({19, 5}), wild});
   return t;
 }
 

@@ -103,13 +103,13 @@ TEST_F(Plugins, PrepareEachVersionOfTheWeightsOnce) {
     EXPECT_TRUE(is_same(layer(x).to(Device()), full({1, 3, 2}, element)));
     return mock.calls - before;
   };
-  EXPECT_EQ(calls_to_get(8), 2);
+  EXPECT_EQ(calls_to_get(8), 3) << "one asks whether the scale can be folded, and one folds it";
   EXPECT_EQ(calls_to_get(8), 1);
   EXPECT_EQ(mock.inputs, 3) << "the input, a filter and a bias";
 
   gain.assign(full({2}, 4.0));
   mock.next_call = Mock::Call::fails_on_the_device;
-  EXPECT_EQ(calls_to_get(10), 2);
+  EXPECT_EQ(calls_to_get(10), 3);
   // A real plugin would pass the failure on to the result, which would throw.
   mock.next_call = Mock::Call::fails_at_once;
   EXPECT_REFUSED(layer(x), "running a program failed");

@@ -13,7 +13,8 @@ namespace plait {
 namespace {
 
 TEST(Profiler, RecordsOnlyWhileItRuns) {
-  const auto function = jit("curve", [](const Tensor& x) { return tanh(x) * 1.375; });
+  const auto function =
+      jit({.name = "curve", .recheck_captures = false}, [](const Tensor& x) { return tanh(x) * 1.375; });
   const Tensor x = ones({7});
   const Profile cold = record([&] { function(x); });
   EXPECT_EQ(total(cold, Activity::tracing, "curve").count, 1);

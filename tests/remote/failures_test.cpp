@@ -208,7 +208,7 @@ TEST(RemoteFailures, AForkedChildThrowsAndLeavesTheConnectionAlone) {
   wait(there);
   const pid_t child = fork();
   if (child == 0) {
-    const bool throws = is_refused([&] { held.to(Device()); }, {worker.address(), "forked"});
+    const bool throws = is_refused([&] { std::ignore = held.to(Device()); }, {worker.address(), "forked"});
     held = Tensor();
     _exit(throws ? 0 : 1);
   }

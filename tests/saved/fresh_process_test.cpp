@@ -64,6 +64,16 @@ TEST_P(FreshProcess, ServesAndTakesNewWeights) {
   EXPECT_TRUE(is_close(evaluator({row}).output[0], scores + 1));
 }
 
+// Plait 0.1 saved `tuple(table[i], index_update(table, {i}, 0), table[dynamic_slice(i[1], 2)], one_hot(i, 3))`, for a
+// table of 10, 20 and 30.
+TEST(FormatOne, KeepsItsMeaningForIndicesOutOfRange) {
+  const Tensors results = SavedFunction(source_path("tests/saved/out_of_range1.plait"))({tensor({-1, 7})});
+  EXPECT_TRUE(is_same(results[0], tensor({30, 0})));
+  EXPECT_TRUE(is_same(results[1], tensor({10, 20, 0})));
+  EXPECT_TRUE(is_same(results[2], tensor({20, 30})));
+  EXPECT_TRUE(is_same(results[3], zeros({2, 3})));
+}
+
 INSTANTIATE_TEST_SUITE_P(Versions, FreshProcess, testing::Range(0, SavedFunction::format_version + 1));
 
 }  // namespace

@@ -122,7 +122,7 @@ TEST_F(Saved, AnInconsistentFileIsRefusedWithTheCause) {
     io::write_safetensors(path, file.tensors, file.metadata);
     return SavedFunction(path);
   };
-  EXPECT_REFUSED(load_with("plait.format", "2"), path, "format version is 2");
+  EXPECT_REFUSED(load_with("plait.format", "3"), path, "format version is 3");
   EXPECT_REFUSED(load_with("plait.format", "one"), "must be a number");
   EXPECT_REFUSED(load_with("library", "evil.so"), "\"library\" is no part of the format");
   EXPECT_REFUSED(load_with("tensor.weight", "code"), "unknown kind \"code\"");

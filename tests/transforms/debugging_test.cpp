@@ -48,19 +48,19 @@ TEST_F(CheckCaptures, FindsContainersThatWereSwapped) {
   const auto look_up = jit([&] { return sum(tables[0]); });
   look_up();
   std::swap(tables, other_tables);
-  EXPECT_REFUSED(look_up(), "other values");
+  EXPECT_REFUSED(look_up(), "[1, 2]", "is now [1, 3]");
 
   std::vector<Variable> model = {Variable(tensor(1.0))};
   std::vector<Variable> rival = {Variable(tensor(1.0))};
   const auto read = jit([&] { return model[0].value(); });
   read();
   std::swap(model, rival);
-  EXPECT_REFUSED(read(), "another variable");
+  EXPECT_REFUSED(read(), "a variable of f32[]", "is now another");
 
   const auto compare = jit([&] { return model[0].value() - rival[0].value(); });
   compare();
   std::swap(model, rival);
-  EXPECT_REFUSED(compare(), "another variable");
+  EXPECT_REFUSED(compare(), "a variable of f32[]", "is now another");
 }
 
 TEST_F(CheckCaptures, LeavesStateAndRandomNumbersAlone) {
@@ -72,7 +72,7 @@ TEST_F(CheckCaptures, LeavesStateAndRandomNumbersAlone) {
   });
   for (int call = 0; call < 3; ++call) step();
   const random::Generator twin(1);
-  for (int call = 0; call < 3; ++call) random::normal(twin, {4});
+  for (int call = 0; call < 3; ++call) std::ignore = random::normal(twin, {4});
   EXPECT_TRUE(is_close(step(), random::normal(twin, {4})));
   EXPECT_EQ(count.value().item<int>(), 4);
 }

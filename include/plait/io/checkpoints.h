@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/base/background.h"
 #include "plait/io/state.h"
 
 namespace plait::io {
@@ -55,7 +56,7 @@ class Checkpoints {
   struct Writer;
   std::string folder_;
   int keep_;
-  std::unique_ptr<Writer> writer_;
+  std::unique_ptr<detail::PerProcess<Writer>> writer_;
 };
 
 }  // namespace plait::io

@@ -28,6 +28,9 @@ struct Imported {
 
 void note_imported(const Variable& variable, const Imported& facts);
 
+/// Notes of `copy` what is known of `original`.
+void copy_imported(const Variable& original, const Variable& copy);
+
 bool is_transposed_import(const Variable& variable);
 
 /// The entries of a checkpoint for `leaves`, as they would be today if Plait 0.1 wrote them. A variable that they lack

@@ -64,7 +64,7 @@ StateLeaves<Slot> state_leaves(Tree& tree) {
 }
 
 NamedTensors read_state(const StateLeaves<const Tensor>& leaves);
-void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& entries, io::LoadOptions options,
+void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& stored, io::LoadOptions options,
                  std::string_view source);
 
 /// All of a tree's state, to be read or to be replaced.

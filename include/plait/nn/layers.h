@@ -99,8 +99,9 @@ struct Embedding {
   Variable weight;
   PLAIT_FIELDS(weight);
 
-  /// The vector of each integer id, along a new last axis. An id out of range, such as -1 for padding, gives zeros.
-  [[nodiscard]] Tensor operator()(const Tensor& ids) const;
+  /// The vector of each integer id, along a new last axis. An id out of range is an error; to pad with one such as -1,
+  /// ask for `OutOfRange::zero`.
+  [[nodiscard]] Tensor operator()(const Tensor& ids, OutOfRange outside = OutOfRange::error) const;
 };
 
 /// In training, zeroes each element with probability `rate` and scales the others to keep the mean.

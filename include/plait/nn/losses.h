@@ -20,20 +20,21 @@ struct LossOptions {
   PLAIT_FIELDS(weights, reduction);
 };
 
-/// The cross-entropy of `softmax(logits)`, [..., classes], with integer `labels` of [...]. A label out of range makes
-/// its loss NaN, unless its weight is 0.
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {});
+/// The cross-entropy of `softmax(logits)`, [..., classes], with integer `labels` of [...]. A label out of range is
+/// an error, unless its weight is 0.
+[[nodiscard]] Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const LossOptions& options = {});
 
 /// The same with a probability for each class as the target.
-Tensor soft_cross_entropy(const Tensor& logits, const Tensor& targets, const LossOptions& options = {});
+[[nodiscard]] Tensor soft_cross_entropy(const Tensor& logits, const Tensor& targets, const LossOptions& options = {});
 
 /// The cross-entropy of each element of `sigmoid(logits)` with its target probability.
-Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const LossOptions& options = {});
+[[nodiscard]] Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const LossOptions& options = {});
 
 /// The square of each difference. The shapes must be equal, since [n, 1] against [n] would broadcast by mistake.
-Tensor squared_error(const Tensor& predictions, const Tensor& targets, const LossOptions& options = {});
+[[nodiscard]] Tensor squared_error(const Tensor& predictions, const Tensor& targets, const LossOptions& options = {});
 
 /// Half of the squared error for differences up to `delta`, and linear beyond.
-Tensor huber(const Tensor& predictions, const Tensor& targets, double delta = 1, const LossOptions& options = {});
+[[nodiscard]] Tensor huber(const Tensor& predictions, const Tensor& targets, double delta = 1,
+                           const LossOptions& options = {});
 
 }  // namespace plait::nn

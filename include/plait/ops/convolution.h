@@ -60,13 +60,13 @@ struct ConvOptions {
 };
 
 /// The correlation of `x` with a filter of shape [space..., input channels / groups, output channels].
-Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options = {});
+[[nodiscard]] Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options = {});
 
 /// The transpose of `conv` with the same filter and options, so the filter is [space..., output channels / groups,
 /// input channels]. With `Padding::same`, each size is multiplied by its stride. Otherwise the result has the smallest
 /// size that `conv` takes to that of `x`, plus `output_padding`, which must be less than the stride.
-Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvOptions& options = {},
-                      const Spatial& output_padding = 0);
+[[nodiscard]] Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvOptions& options = {},
+                                    const Spatial& output_padding = 0);
 
 /// How a pooling window moves.
 struct PoolOptions {
@@ -78,8 +78,8 @@ struct PoolOptions {
 };
 
 /// The largest element of each window. The gradient goes to the first of equal ones.
-Tensor max_pool(const Tensor& x, const Spatial& window, const PoolOptions& options = {});
+[[nodiscard]] Tensor max_pool(const Tensor& x, const Spatial& window, const PoolOptions& options = {});
 /// The mean of each window. Padding is not counted.
-Tensor avg_pool(const Tensor& x, const Spatial& window, const PoolOptions& options = {});
+[[nodiscard]] Tensor avg_pool(const Tensor& x, const Spatial& window, const PoolOptions& options = {});
 
 }  // namespace plait

@@ -13,6 +13,6 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x);
 
 /// A tensor from another library's host memory, which must not change afterwards. Dense row-major data is not copied.
 /// This takes ownership, even if it throws, and calls `deleter` when the memory is no longer needed.
-Tensor from_dlpack(DLManagedTensorVersioned* managed);
+[[nodiscard]] Tensor from_dlpack(DLManagedTensorVersioned* managed);
 
 }  // namespace plait

@@ -8,9 +8,9 @@
 namespace plait {
 
 /// `x` converted to `dtype`. From floats to integers it truncates and saturates, and NaN becomes 0.
-Tensor astype(const Tensor& x, DType dtype);
+[[nodiscard]] Tensor astype(const Tensor& x, DType dtype);
 /// The bits of each element, read as a numeric dtype of the same width.
-Tensor bitcast(const Tensor& x, DType dtype);
+[[nodiscard]] Tensor bitcast(const Tensor& x, DType dtype);
 
 /// The dtype to which ops promote `a` and `b`. Throws for `u64` with a signed integer, which no integer holds.
 DType result_type(DType a, DType b);

@@ -11,14 +11,6 @@
 // Reading and replacing parts of a tensor. An index that is out of range is an error, in compiled code too.
 namespace plait {
 
-/// What an index held in a tensor does when it is out of range.
-enum class OutOfRange : std::uint8_t {
-  error,  ///< The call throws, and names the op, the index and the size.
-  zero,   ///< It reads 0.
-  drop,   ///< Its write is left out.
-  clamp,  ///< It stands for the nearest index that is in range.
-};
-
 /// Python's `start:stop:step`.
 struct Slice {
   /// The first position and the one past the last, each the end of the axis unless given, and the stride.
@@ -71,7 +63,8 @@ class Index {
 };
 
 /// `x[{...}]`, for a list that is built at run time or that may be out of range.
-Tensor subscript(const Tensor& x, const std::vector<Index>& indices, OutOfRange outside = OutOfRange::error);
+[[nodiscard]] Tensor subscript(const Tensor& x, const std::vector<Index>& indices,
+                               OutOfRange outside = OutOfRange::error);
 
 /// How an update meets the element that is there. Of several that `replace` one element, the last stays.
 enum class Combine : std::uint8_t { replace, add, multiply, max, min };
@@ -80,14 +73,15 @@ enum class Combine : std::uint8_t { replace, add, multiply, max, min };
                                   Combine combine = Combine::replace, OutOfRange outside = OutOfRange::error);
 
 /// The entries of `x` along `axis` at `indices`, whose shape replaces that axis. Negative ones count from the end.
-Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis = 0, OutOfRange outside = OutOfRange::error);
+[[nodiscard]] Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis = 0,
+                          OutOfRange outside = OutOfRange::error);
 /// The same with an index for each position in the other axes, as `argsort` gives them.
-Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis = -1,
-                       OutOfRange outside = OutOfRange::error);
+[[nodiscard]] Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis = -1,
+                                     OutOfRange outside = OutOfRange::error);
 
 /// `x[:, ..., i0, i1, ...]` with `i0` at `axis`, except that negative indices are out of range too.
-Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis = 0,
-              OutOfRange outside = OutOfRange::error);
+[[nodiscard]] Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis = 0,
+                            OutOfRange outside = OutOfRange::error);
 /// A copy of `x` with `updates` combined into the places that `gather` would read.
 [[nodiscard]] Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates,
                              std::int64_t axis = 0, Combine combine = Combine::replace,

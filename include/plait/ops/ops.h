@@ -7,6 +7,7 @@
 #include "plait/ops/creation.h"
 #include "plait/ops/dlpack.h"
 #include "plait/ops/dtypes.h"
+#include "plait/ops/effects.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"

@@ -68,4 +68,12 @@ struct Margin {
   std::int64_t high = 0;
 };
 
+/// What an index held in a tensor does when it is out of range.
+enum class OutOfRange : std::uint8_t {
+  error,  ///< The call throws, and names the op, the index and the size.
+  zero,   ///< It reads 0.
+  drop,   ///< Its write is left out.
+  clamp,  ///< It stands for the nearest index that is in range.
+};
+
 }  // namespace plait

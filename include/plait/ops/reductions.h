@@ -9,39 +9,41 @@
 namespace plait {
 
 /// Sums and products. Booleans and integers narrower than 32 bits give 32 bits.
-Tensor sum(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
-Tensor prod(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor sum(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor prod(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
 /// The same of the elements converted to `dtype`, which is also the result's: `sum(x, none, i64)`.
-Tensor sum(const Tensor& x, const Axes& axes, DType dtype, KeepDims keep = KeepDims::no);
-Tensor prod(const Tensor& x, const Axes& axes, DType dtype, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor sum(const Tensor& x, const Axes& axes, DType dtype, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor prod(const Tensor& x, const Axes& axes, DType dtype, KeepDims keep = KeepDims::no);
 
 /// The largest or smallest element, or NaN if there is one. An empty axis throws.
-Tensor max(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
-Tensor min(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor max(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor min(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
 /// The position of the first element that `max` or `min` would give: in the flattened tensor for `none`.
-Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis = none, KeepDims keep = KeepDims::no);
-Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis = none, KeepDims keep = KeepDims::no);
 
 /// The arithmetic mean. Integers give `f32`.
-Tensor mean(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor mean(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
 /// The squared distances from the mean, summed and divided by their number less `correction`.
-Tensor var(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no, double correction = 0);
+[[nodiscard]] Tensor var(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no, double correction = 0);
 /// The root of `var`, which NumPy calls `std`. Its gradient is 0 where all elements are equal.
-Tensor stddev(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no, double correction = 0);
+[[nodiscard]] Tensor stddev(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no,
+                            double correction = 0);
 /// The norm of this order, which may be 0 or infinite. Its gradient is 0 at a zero vector.
-Tensor vector_norm(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no, double order = 2);
+[[nodiscard]] Tensor vector_norm(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no,
+                                 double order = 2);
 
 /// Whether all elements, or any, are not zero, and how many.
-Tensor all(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
-Tensor any(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
-Tensor count_nonzero(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor all(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor any(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor count_nonzero(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
 
 /// log(sum(exp(x))), without overflow.
-Tensor logsumexp(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
+[[nodiscard]] Tensor logsumexp(const Tensor& x, const Axes& axes = none, KeepDims keep = KeepDims::no);
 /// exp(x), scaled to sum to 1. Entries of -inf get 0 and no gradient, even if the whole axis is -inf.
-Tensor softmax(const Tensor& x, const Axes& axes = -1);
+[[nodiscard]] Tensor softmax(const Tensor& x, const Axes& axes = -1);
 /// The logarithm of `softmax`, accurate where that would round to 0.
-Tensor log_softmax(const Tensor& x, const Axes& axes = -1);
+[[nodiscard]] Tensor log_softmax(const Tensor& x, const Axes& axes = -1);
 
 /// How a cumulative op runs.
 struct CumulativeOptions {
@@ -53,10 +55,10 @@ struct CumulativeOptions {
   std::optional<DType> dtype = none;
 };
 /// The result for each prefix along `axis`, by default in the dtype that the matching reduction gives.
-Tensor cumulative_sum(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
-Tensor cumulative_prod(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
-Tensor cumulative_max(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
-Tensor cumulative_min(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
+[[nodiscard]] Tensor cumulative_sum(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
+[[nodiscard]] Tensor cumulative_prod(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
+[[nodiscard]] Tensor cumulative_max(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
+[[nodiscard]] Tensor cumulative_min(const Tensor& x, std::int64_t axis = -1, CumulativeOptions options = {});
 
 /// What `diff` first joins to the ends of its axis. A scalar stands for one entry along it.
 struct DiffOptions {
@@ -65,6 +67,7 @@ struct DiffOptions {
   std::optional<Tensor> append = none;
 };
 /// Each element less the one before it along `axis`, `order` times over.
-Tensor diff(const Tensor& x, std::int64_t axis = -1, std::int64_t order = 1, const DiffOptions& options = {});
+[[nodiscard]] Tensor diff(const Tensor& x, std::int64_t axis = -1, std::int64_t order = 1,
+                          const DiffOptions& options = {});
 
 }  // namespace plait

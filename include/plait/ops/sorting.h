@@ -12,9 +12,9 @@ namespace plait {
 enum class Order : bool { ascending, descending };
 
 /// The elements along `axis` in order.
-Tensor sort(const Tensor& x, std::int64_t axis = -1, Order order = Order::ascending);
+[[nodiscard]] Tensor sort(const Tensor& x, std::int64_t axis = -1, Order order = Order::ascending);
 /// The positions from which `sort` takes them.
-Tensor argsort(const Tensor& x, std::int64_t axis = -1, Order order = Order::ascending);
+[[nodiscard]] Tensor argsort(const Tensor& x, std::int64_t axis = -1, Order order = Order::ascending);
 
 /// What `top_k` gives.
 struct TopK {
@@ -23,13 +23,13 @@ struct TopK {
   PLAIT_FIELDS(values, indices);
 };
 /// The `k` largest elements along `axis`, largest first.
-TopK top_k(const Tensor& x, std::int64_t k, std::int64_t axis = -1);
+[[nodiscard]] TopK top_k(const Tensor& x, std::int64_t k, std::int64_t axis = -1);
 
 /// Whether a value goes before or after those that equal it.
 enum class Side : bool { left, right };
 /// Where each of `values` would go in the ascending vector `sorted`.
-Tensor searchsorted(const Tensor& sorted, Operand values, Side side = Side::left);
+[[nodiscard]] Tensor searchsorted(const Tensor& sorted, Operand values, Side side = Side::left);
 /// Whether each element of `x` occurs anywhere in `candidates`.
-Tensor isin(const Tensor& x, const Tensor& candidates);
+[[nodiscard]] Tensor isin(const Tensor& x, const Tensor& candidates);
 
 }  // namespace plait

@@ -95,7 +95,7 @@ void save_function(const std::string& path, const std::vector<Signature>& signat
 class SavedFunction {
  public:
   /// The newest format version, which `save_function` writes. All earlier ones are read too.
-  static constexpr int format_version = 1;
+  static constexpr int format_version = 2;
 
   /// The types that one of the saved programs takes and gives.
   struct Types {

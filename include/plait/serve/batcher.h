@@ -63,8 +63,9 @@ Weights snapshot(const Model& model, std::span<const Device> devices) {
   const NamedTensors state = io::state_of(model);
   for (const Device device : devices) {
     Detacher detacher(state, device, weights);
-    auto copy = std::make_shared<Model>(map_tensors(model, [&](const Tensor& x) { return detacher.place(x); }));
-    for_each_named_leaf<Variable>(*copy, [&](const std::string& path, Variable& v) { detacher.detach(path, v); });
+    auto copy = std::make_shared<Model>(copy_tree<Changeable>(model));
+    change_leaves<Tensor>(*copy, [&](Tensor& x) { x = detacher.place(x); });
+    change_named_leaves<Variable>(*copy, [&](const std::string& path, Variable& v) { detacher.detach(path, v); });
     weights.models.push_back(std::move(copy));
   }
   return weights;

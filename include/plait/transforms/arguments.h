@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -27,6 +29,14 @@ class Arguments : public TreeVisitor {
   /// Variables and generators.
   InlineVector<Cell*> cells;
 
+  /// One of `tensors` that was made from a C++ `double`, which counts in full where it meets `f64`.
+  struct Unrounded {
+    std::size_t tensor;
+    /// Unless the tensor is traced, and so knows its own.
+    double value;
+  };
+  InlineVector<Unrounded, 2> numbers;
+
   Arguments() {}  // NOLINT(modernize-use-equals-default): "= default" would let callers zero the storage.
 
   template <class... Parameters>
@@ -35,6 +45,13 @@ class Arguments : public TreeVisitor {
     static char signature = 0;
     key.push_back(reinterpret_cast<std::uintptr_t>(&signature));
     (walk(arguments, *this), ...);
+  }
+
+  /// After `add`: `given` has `number_for` each argument.
+  template <class... Parameters>
+  void note_numbers([[maybe_unused]] std::span<const std::optional<double>> given, const Parameters&... arguments) {
+    [[maybe_unused]] std::size_t i = 0;
+    ((given[i] ? note_number(std::addressof(arguments), *given[i]) : void(), ++i), ...);
   }
 
   void structure(const auto& part) { leaf(part); }
@@ -49,6 +66,9 @@ class Arguments : public TreeVisitor {
     if (!tensor.defined()) return key.push_back(~std::uint64_t{0});
     add_type(tensor.type());
     tensors.push_back(&tensor);
+    if (tensor.array().is_traced()) [[unlikely]] {
+      note_traced_number();
+    }
   }
   void leaf(const Variable& variable);
   void leaf(const random::Generator& generator);
@@ -98,6 +118,8 @@ class Arguments : public TreeVisitor {
     *words++ = static_cast<std::uint64_t>(type.rank()) << 8 | static_cast<std::uint64_t>(type.dtype);
     for (const std::int64_t size : type.shape) *words++ = size;
   }
+  void note_number(const void* argument, double value);
+  void note_traced_number();
   void add_text(std::string_view text);
   void add_cell(Cell& cell);
 
@@ -169,6 +191,13 @@ void check_conversion([[maybe_unused]] const Given& given) {
     static_assert(!std::same_as<Parameter, bool> || !std::is_pointer_v<std::decay_t<Given>>,
                   "text or a pointer would become true in a boolean parameter");
   }
+}
+
+/// The `double` that `as_parameter` rounds to a tensor, if it does.
+template <class Parameter, class Given>
+constexpr std::optional<double> number_for([[maybe_unused]] const Given& given) {
+  if constexpr (std::same_as<Parameter, Tensor> && std::same_as<Given, double>) return given;
+  return std::nullopt;
 }
 
 /// An argument as its parameter's type. A number for a `Tensor` becomes a run-time input.

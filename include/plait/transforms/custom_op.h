@@ -57,6 +57,7 @@ struct CustomOpParts {
   std::function<Tensors(const Parameters&..., Result, Result)> vjp;
   std::function<NativeKernel(const Parameters&...)> kernel;
   bool kernel_only = false;
+  bool recheck_captures = true;
 
   Result operator()(const Parameters&... arguments) const {
     const auto all = std::tie(arguments...);
@@ -98,7 +99,8 @@ class CustomOp {
   /// What the op is made of, for `custom_op`.
   using Parts = detail::CustomOpParts<Result, Parameters...>;
 
-  CustomOp(const Parts& parts, detail::Origin origin) : function_(parts, parts.name, origin), origin_(origin) {}
+  CustomOp(const Parts& parts, detail::Origin origin)
+      : function_(parts, {.name = parts.name, .recheck_captures = parts.recheck_captures}, origin), origin_(origin) {}
 
   template <class... Given>
   Result operator()(const Given&... given) const {
@@ -136,6 +138,13 @@ class CustomOp {
     parts.kernel = [kernel = std::move(kernel)](const Parameters&... arguments) {
       return detail::bind_attributes(kernel, arguments...);
     };
+    return {parts, origin_};
+  }
+
+  /// A copy that is never traced again to look for changed captures: see `JitOptions::recheck_captures`.
+  [[nodiscard]] CustomOp without_rechecks() const {
+    Parts parts = function_.body();
+    parts.recheck_captures = false;
     return {parts, origin_};
   }
 

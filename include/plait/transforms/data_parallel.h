@@ -37,6 +37,16 @@ const auto& step_part(const T& given) {
 template <class T>
 using StepPart = std::remove_cvref_t<decltype(step_part(std::declval<const T&>()))>;
 
+/// The step's parameter, or the number that it was made from, which the step then has unrounded.
+template <class Parameter, class Given>
+const auto& unless_number(const Parameter& parameter, const Given& given) {
+  if constexpr (std::same_as<Parameter, Tensor> && std::same_as<Given, double>) {
+    return given;
+  } else {
+    return parameter;
+  }
+}
+
 /// The tensors of one call of `data_parallel`, and how its batch lies over the replicas.
 class Batch {
  public:
@@ -135,9 +145,10 @@ class DataParallel {
       detail::Batch batch(group_);
       (batch.add(whole, given), ...);
       batch.join();
-      return step_.with_arguments(whole...)([&]<class Result>(const detail::Arguments& arguments, detail::Body body) {
-        return use.template operator()<Result>(batch, arguments, body);
-      });
+      return step_.with_arguments(detail::unless_number(whole, given)...)(
+          [&]<class Result>(const detail::Arguments& arguments, detail::Body body) {
+            return use.template operator()<Result>(batch, arguments, body);
+          });
     };
     detail::TreeCopies<P...> copies(detail::as_parameter<P>(detail::step_part(given))...);
     return std::apply(with_copies, copies.trees);

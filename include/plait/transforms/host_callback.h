@@ -14,7 +14,7 @@ namespace plait {
 namespace detail {
 
 Tensors flat_host_callback(std::string name, const Tensors& like, std::function<Tensors(const Tensors&)> function,
-                           const Tensors& arguments);
+                           const Tensors& arguments, const std::vector<LeafText>& plain_arguments);
 
 }  // namespace detail
 
@@ -24,7 +24,7 @@ Tensors flat_host_callback(std::string name, const Tensors& like, std::function<
 /// dropped.
 ///
 /// If `function` throws, the call throws and assigns to no variable. Under `vmap` and `Replicas::run` it is called for
-/// each example or replica. It has no derivative, and cannot be saved.
+/// each example or replica. It has no derivative, cannot be saved, and must not assign to a variable itself.
 template <class Result, class F, class... Given>
   requires std::invocable<const F&, const Given&...>
 Result host_callback(std::string name, const Result& like, F function, const Given&... arguments) {
@@ -35,8 +35,8 @@ Result host_callback(std::string name, const Result& like, F function, const Giv
     const Result result = std::apply(function, with_tensors(blank, values));
     return tensors_of(result);
   };
-  return with_tensors(like,
-                      detail::flat_host_callback(std::move(name), tensors_of(like), std::move(flat), tensors_of(all)));
+  return with_tensors(like, detail::flat_host_callback(std::move(name), tensors_of(like), std::move(flat),
+                                                       tensors_of(all), detail::plain_leaves(all)));
 }
 
 /// The same for a function that returns nothing.

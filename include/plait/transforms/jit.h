@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -47,7 +49,7 @@ BodyResult trace_body(const F& function, StandIns& stand_ins, const Parameters&.
   for_each_leaf<random::Generator>(result, refuse);
   std::vector<Tensor> tensors = tensors_of(result);
   auto blank = map_tensors(result, [](const Tensor&) { return placeholder(); });
-  return {std::move(tensors), std::make_shared<const decltype(blank)>(std::move(blank))};
+  return {std::move(tensors), std::make_shared<const decltype(blank)>(std::move(blank)), plain_leaves(result)};
 }
 
 /// The C++ result of a call, from the arrays at `next`, which it takes and steps past.
@@ -68,8 +70,8 @@ Result assemble(const void* blank, Ref<Array>*& next) {
 template <class F>
 class Function {
  public:
-  Function(F body, std::string name, detail::Origin origin, ProductPrecision precision = ProductPrecision::full)
-      : shared_(std::make_shared<Shared>(std::move(body), std::move(name), to_string(origin), precision)) {}
+  Function(F body, JitOptions options, detail::Origin origin)
+      : shared_(std::make_shared<Shared>(std::move(body), std::move(options), to_string(origin))) {}
 
   template <class... Given>
   auto operator()(const Given&... given) const {
@@ -102,7 +104,7 @@ class Function {
   /// The same program as a StableHLO module, for JAX, XLA and other MLIR tools. Captured tensors, and the present
   /// values of variables that are only read, are constants in it. Its `main` takes the tensors of the arguments, the
   /// variables that are assigned and a `u64` key for each generator. It returns the tensors of the result, and then
-  /// the new values of those variables.
+  /// the new values of those variables. If the program has checks, a last result says whether they passed.
   template <class... Given>
   std::string stablehlo(const Given&... given) const {
     return with_arguments(given...)([&]<class>(const detail::Arguments& arguments, detail::Body body) {
@@ -129,7 +131,7 @@ class Function {
     return [&](const auto& use) {
       if constexpr (detail::accepts<Parameters, Given...>) {
         return [&]<class... P>(std::type_identity<std::tuple<P...>>) {
-          return flatten(use, detail::as_parameter<P>(given)...);
+          return flatten(use, {detail::number_for<P>(given)...}, detail::as_parameter<P>(given)...);
         }(std::type_identity<Parameters>());
       }
     };
@@ -137,16 +139,18 @@ class Function {
 
  private:
   template <class Use, class... Parameters>
-  auto flatten(const Use& use, const Parameters&... given) const {
+  auto flatten(const Use& use, const std::array<std::optional<double>, sizeof...(Parameters)>& numbers,
+               const Parameters&... given) const {
     detail::Arguments arguments;
     arguments.add(given...);
+    arguments.note_numbers(numbers, given...);
     const auto trace = [&](detail::StandIns& stand_ins) { return detail::trace_body(body(), stand_ins, given...); };
     return use.template operator()<std::invoke_result_t<const F&, Parameters&...>>(arguments, trace);
   }
 
   struct Shared {
-    Shared(F function, std::string name, const std::string& origin, ProductPrecision precision)
-        : body(std::move(function)), cache(std::move(name), origin, precision) {}
+    Shared(F function, JitOptions options, const std::string& origin)
+        : body(std::move(function)), cache(std::move(options), origin) {}
     const F body;
     detail::TraceCache cache;
   };
@@ -158,27 +162,41 @@ class Function {
 ///
 /// Tensors, variables and generators in the arguments are run-time inputs; every other argument selects a trace by
 /// its type and value. Captured tensors, variables and generators are inputs too. Other captured C++ values are read
-/// only while tracing, so pass those that change as arguments.
+/// only while tracing, so pass those that change as arguments. To find one that has changed, the body is traced again
+/// on its first few calls and then ever more rarely, and a difference throws.
 template <class F>
 Function<F> jit(F body, detail::Origin origin = detail::Origin()) {
-  return {std::move(body), "jit", origin};
+  return {std::move(body), {}, origin};
 }
 
-/// The same, with a name for messages and printed programs.
+/// The same, with options: `jit({.name = "control", .recheck_captures = false}, body)`.
+template <class F>
+Function<F> jit(JitOptions options, F body, detail::Origin origin = detail::Origin()) {
+  return {std::move(body), std::move(options), origin};
+}
+
+/// The same, with only a name or a precision.
 template <class F>
 Function<F> jit(std::string name, F body, detail::Origin origin = detail::Origin()) {
-  return {std::move(body), std::move(name), origin};
+  return {std::move(body), {.name = std::move(name)}, origin};
 }
-
-/// The same, with leave to round the operands of `f32` products, those of its callees and gradients included. Within
-/// another compiled function or a transform, the outermost function's precision counts.
 template <class F>
 Function<F> jit(F body, ProductPrecision precision, detail::Origin origin = detail::Origin()) {
-  return {std::move(body), "jit", origin, precision};
+  return {std::move(body), {.precision = precision}, origin};
 }
 
-/// A switch for debugging, which the environment variable `PLAIT_CHECK_CAPTURES` also turns on. Every call then
-/// traces again, and throws if a captured C++ value has changed so that the cached trace is out of date.
+/// A switch for debugging, which the environment variable `PLAIT_CHECK_CAPTURES` also turns on. Every call of every
+/// function then traces again, so the first call after a captured C++ value has changed throws.
 void check_captures(bool enabled);
+
+namespace detail {
+
+/// `jit` for the library's own functions, which capture no plain values.
+template <class F>
+Function<F> jit_pure(std::string name, F body, Origin origin = Origin()) {
+  return {std::move(body), {.name = std::move(name), .recheck_captures = false}, origin};
+}
+
+}  // namespace detail
 
 }  // namespace plait

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -118,9 +120,11 @@ class Replicas {
     std::vector<std::tuple<decltype(detail::as_parameter<P>(detail::replica_part(given, 0)))...>> rows;
     rows.reserve(local_size());
     std::vector<detail::Arguments> flat(local_size());
+    const std::array<std::optional<double>, sizeof...(P)> numbers = {detail::number_for<P>(given)...};
     for (int replica = 0; replica < local_size(); ++replica) {
       rows.emplace_back(detail::as_parameter<P>(detail::replica_part(given, replica))...);
       std::apply([&](const P&... row) { flat[replica].add(row...); }, rows.back());
+      std::apply([&](const P&... row) { flat[replica].note_numbers(numbers, row...); }, rows.back());
     }
     detail::GroupArguments arguments{*this, flat, {}};
     [[maybe_unused]] const auto mark = [&](const auto& argument, bool varying) {

@@ -12,37 +12,75 @@
 
 // The part of a compiled function that does not depend on its C++ types.
 namespace plait {
+
 class Replicas;
-}
+
+/// How `jit` treats a function.
+struct JitOptions {
+  /// For messages and printed programs.
+  std::string name = "jit";
+  /// Leave to round the operands of `f32` products, those of its callees and gradients included. Within another
+  /// compiled function or a transform, the outermost function's precision counts.
+  ProductPrecision precision = ProductPrecision::full;
+  /// Whether some calls trace the body again, and throw if a C++ value that it captures has changed. Turn it off where
+  /// no call may take as long as tracing does.
+  bool recheck_captures = true;
+};
+
+}  // namespace plait
 
 namespace plait::detail {
 
 struct Specialization;
 class TraceSession;
 
-/// Replaces the leaves of a copy of the arguments with what the body is to see: tracers, and stand-ins for state.
-struct StandIns : PathTracker {
+/// A leaf of a tree as text, to explain misses and differences.
+struct LeafText {
+  enum class Kind : std::uint8_t { other, integer, floating };
+
+  std::string path, value;
+  Kind kind = Kind::other;
+
+  friend bool operator==(const LeafText&, const LeafText&) = default;
+};
+
+/// Lists the plain values of a tree.
+struct PlainLeaves : PathTracker {
+  std::vector<LeafText> leaves;
+
+  template <class T>
+  void leaf(const T& plain) {
+    using enum LeafText::Kind;
+    if constexpr (std::is_enum_v<T> && !std::same_as<T, DType>) {
+      leaves.push_back({path, text(static_cast<long long>(plain))});
+    } else if constexpr (PlainKey<T> || std::same_as<T, Dims> || std::same_as<T, Type> || std::same_as<T, Scalar>) {
+      leaves.push_back({path, text(plain), std::floating_point<T> ? floating : std::integral<T> ? integer : other});
+    }
+  }
+};
+
+template <class Tree>
+std::vector<LeafText> plain_leaves(const Tree& tree) {
+  PlainLeaves found;
+  walk(tree, found);
+  return std::move(found.leaves);
+}
+
+/// Replaces the leaves of a copy of the arguments with what the body is to see: tracers, and stand-ins for state. It
+/// lists those too.
+struct StandIns : PlainLeaves {
   TraceSession& session;
 
+  using PlainLeaves::leaf;
   void leaf(Tensor& tensor);
   void leaf(Variable& variable);
   void leaf(random::Generator& generator);
   void leaf(TargetVariables& targets) {
     for (auto& target : targets.variables) leaf(target.second);
   }
-  template <class T>
-  void leaf(const T& plain) {
-    if constexpr (std::is_enum_v<T> && !std::same_as<T, DType>) {
-      describe(text(static_cast<long long>(plain)));
-    } else if constexpr (PlainKey<T> || std::same_as<T, Dims> || std::same_as<T, Type> || std::same_as<T, Scalar>) {
-      describe(text(plain));
-    }
-  }
 
   /// From here on, the handles that this thread reads are the body's captures.
   void begin_body();
-  /// Records the current leaf, to explain later misses.
-  void describe(std::string value);
 };
 
 /// What a traced body returned.
@@ -50,6 +88,7 @@ struct BodyResult {
   std::vector<Tensor> tensors;
   /// The returned C++ value with placeholders for tensors, which each call copies and fills.
   std::shared_ptr<const void> blank;
+  std::vector<LeafText> plain;
 };
 using Body = FunctionRef<BodyResult(StandIns&)>;
 
@@ -76,8 +115,8 @@ class TraceCache {
   /// The most traces that a function keeps. The least recently used goes first.
   static constexpr std::size_t capacity = 256;
 
-  /// `name` goes into programs, and `origin` into messages as well.
-  TraceCache(std::string name, const std::string& origin, ProductPrecision precision = ProductPrecision::full);
+  /// `origin` is for messages.
+  TraceCache(JitOptions options, const std::string& origin);
   TraceCache(const TraceCache&) = delete;
   TraceCache& operator=(const TraceCache&) = delete;
   ~TraceCache();

@@ -50,8 +50,8 @@ bool is_packed(const Instruction& user, std::size_t operand) {
 struct Match {
   const Instruction* product;
   Layer layer;
-  /// Multiplications and additions by one number for each output, in order.
-  std::vector<std::pair<Op, Value>> adjustments;
+  /// Each has one number for each output, or one for all.
+  std::optional<Value> bias, scale, shift;
   Value residual = 0;
 };
 
@@ -174,9 +174,11 @@ class LayerFormer {
         const Value other = user->operands[user->operands[0] == x ? 1 : 0];
         const bool for_each_output =
             shape(other).product() == 1 || (shape(other).product() == outputs && shape(other).back() == outputs);
-        const bool folds = user->op() == Op::add || stable_[other];
-        if (for_each_output && folds && !match.layer.has_residual) {
-          match.adjustments.emplace_back(user->op(), other);
+        std::optional<Value>& vector = user->op() == Op::mul       ? match.scale
+                                       : match.bias || match.scale ? match.shift
+                                                                   : match.bias;
+        if (for_each_output && !vector && !match.shift && !match.layer.has_residual) {
+          vector = other;
         } else if (user->op() == Op::add && shape(other) == result && !match.layer.has_residual) {
           match.layer.has_residual = true;
           match.residual = other;
@@ -230,15 +232,15 @@ class LayerFormer {
   Value add_layer(const Match& match, const Shape& result) {
     const Layer& layer = match.layer;
     builder_.stand_for(match.product->operation.label);
-    Value filter = filter_of(*match.product);
-    Value bias = builder_.add(ir::constant(-0.0, f32, {layer.outputs()}));
-    for (const auto& [op, operand] : match.adjustments) {
-      const Value vector = builder_.add(ir::reshape({shape(operand).product()}), {renamed_[operand]});
-      if (op == Op::mul) filter = builder_.add(op, {filter, vector});
-      bias = builder_.add(op, {bias, vector});
-    }
+    const auto padded = [&](std::optional<Value> given, double otherwise) {
+      const Value vector = given ? builder_.add(ir::reshape({shape(*given).product()}), {renamed_[*given]})
+                                 : builder_.add(ir::constant(otherwise, f32));
+      return in_panels(layer, builder_.add(ir::broadcast({layer.outputs()}), {vector}));
+    };
+    ir::Values vectors = {padded(match.bias, -0.0)};
+    if (match.scale || match.shift) vectors.insert(vectors.end(), {padded(match.scale, 1), padded(match.shift, -0.0)});
     ir::Values operands = {builder_.add(ir::reshape(layer.input), {renamed_[match.product->operands[0]]}),
-                           packed(layer, filter), in_panels(layer, bias)};
+                           packed(layer, filter_of(*match.product)), builder_.add(ir::concatenate(0), vectors)};
     if (layer.has_residual) operands.push_back(renamed_[match.residual]);
 
     ir::Operation call = marked_call(layer.winograd ? "winograd" : "direct", builder_, operands, layer.output);
@@ -293,6 +295,7 @@ Routine layer_routine(const ir::Operation& operation, const std::vector<Type>& o
                              .groups = operation.integer(Attr::groups)},
                     .panel = operation.integer(Attr::count),
                     .winograd = operation.name() == "winograd",
+                    .has_scale = operands[2].shape[0] > 1,
                     .has_residual = operands.size() == 4,
                     .has_relu = operation.combine() == Op::max,
                     .ceiling = std::bit_cast<float>(static_cast<std::uint32_t>(operation.integer(Attr::bits))),

@@ -1,15 +1,14 @@
 #include "backends/pjrt/plugin.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
-#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
 #include <set>
 
 #include "base/immortal.h"
+#include "plait/base/background.h"
 #include "plait/base/error.h"
 
 namespace plait::pjrt {
@@ -18,17 +17,10 @@ namespace {
 /// The last entry of the API's table that Plait uses.
 constexpr std::size_t needed_table_size = offsetof(PJRT_Api, PJRT_Buffer_CopyToMemory) + sizeof(void*);
 
-std::atomic<int> forks = 0;
-
-int count_forks_from_now() {
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks;
-}
-
 }  // namespace
 
 Plugin::Plugin(std::string platform, const std::filesystem::path& file)
-    : platform_(std::move(platform)), forks_at_load_(count_forks_from_now()) {
+    : platform_(std::move(platform)), forks_at_load_(detail::fork_depth()) {
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread.
   if (library == nullptr) fail(platform_, ": its plugin does not load: ", dlerror());
@@ -86,7 +78,7 @@ void Plugin::when_ready(PJRT_Buffer* buffer, std::function<void()> then) const {
   destroy(&PJRT_Api::PJRT_Event_Destroy, {.event = ready.arguments.event});
 }
 
-bool Plugin::is_inherited() const { return forks.load(std::memory_order_relaxed) != forks_at_load_; }
+bool Plugin::is_inherited() const { return detail::fork_depth() != forks_at_load_; }
 
 void Plugin::refuse(std::string_view doing, PJRT_Error* error) const {
   Padded message(PJRT_Error_Message_Args{.error = error});

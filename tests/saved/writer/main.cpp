@@ -32,6 +32,7 @@ int main(int argc, char** argv) {
   const Model model;
   const Tensor scale = tensor({1.0, 2.0, 3.0});
   const auto predict = jit("predict", [&](Tensor x) {
+    check(!isnan(x), "an input is ", x);
     const auto add_column = [&](Tensor total, Tensor column) { return total + rounded(column); };
     return Prediction{cube(matmul(x, model.weight.value())) + model.shift.value(),
                       scan(add_column, zeros({x.shape(0)}), matrix_transpose(x * scale))};

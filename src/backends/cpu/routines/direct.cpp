@@ -101,7 +101,9 @@ void separate_groups(const Layer& layer, void* const* buffers, const Division::B
         for (std::int64_t i = 0; i < own_inputs; ++i)
           sum += window[tap * layer.inputs() + i] * weights[(tap * inputs + i) * layer.panel];
       }
-      sum += epilogue.bias[j] + (epilogue.residual != nullptr ? epilogue.residual[at] : 0);
+      sum += epilogue.bias[j];
+      if (epilogue.scale != nullptr) sum = sum * epilogue.scale[j] + epilogue.shift[j];
+      if (epilogue.residual != nullptr) sum += epilogue.residual[at];
       result[at] = epilogue.relu ? std::clamp(sum, 0.0F, epilogue.ceiling) : sum;
     }
   }

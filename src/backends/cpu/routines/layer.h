@@ -10,7 +10,8 @@ namespace plait::cpu {
 /// Rounds up to an odd number of cache lines, so that rows which are that far apart fall into different sets.
 constexpr std::int64_t odd_lines(std::int64_t floats) { return (floats + 15) / 16 * 16 | 16; }
 
-/// Its buffers are the output, the input, the packed weights, a bias padded to whole panels, and the residual if any.
+/// Its buffers are the output, the input, the packed weights, the vectors, and the residual if any. The vectors are the
+/// bias, and then the scale and the shift if it has those, each padded to whole panels.
 struct Layer {
   /// [batch, space..., channels]. A dense layer has no spatial axes.
   Shape input, output;
@@ -18,7 +19,7 @@ struct Layer {
   ir::Convolution conv;
   /// The output channels in one panel of weights.
   std::int64_t panel = 0;
-  bool winograd = false, has_residual = false, has_relu = false, is_filter_grad = false;
+  bool winograd = false, has_scale = false, has_residual = false, has_relu = false, is_filter_grad = false;
   float ceiling = Epilogue().ceiling;
   /// How many of the convolution's own groups are in each of `conv.groups`, with weights of 0 between them.
   std::int64_t joined_groups = 1;
@@ -51,8 +52,14 @@ struct Layer {
   }
 
   Epilogue epilogue(void* const* buffers) const {
-    return {static_cast<const float*>(buffers[3]), has_residual ? static_cast<const float*>(buffers[4]) : nullptr,
-            has_relu, ceiling};
+    const auto* bias = static_cast<const float*>(buffers[3]);
+    const std::int64_t length = panels() * panel;
+    return {bias,
+            has_scale ? bias + length : nullptr,
+            has_scale ? bias + 2 * length : nullptr,
+            has_residual ? static_cast<const float*>(buffers[4]) : nullptr,
+            has_relu,
+            ceiling};
   }
 };
 

@@ -38,9 +38,14 @@ struct ProductPart {
 void multiply_part(const ProductPart<float>& part);
 void multiply_part(const ProductPart<double>& part);
 
-/// What happens to a sum on its way to memory. `residual` is laid out as the result is.
+/// What happens to a sum on its way to memory: `(sum + bias) * scale + shift + residual`, and a ReLU. `residual` is
+/// laid out as the result is. The scale is not folded into the weights, since that could overflow where the result
+/// fits.
 struct Epilogue {
   const float* bias = nullptr;
+  /// Both or neither.
+  const float* scale = nullptr;
+  const float* shift = nullptr;
   const float* residual = nullptr;
   bool relu = false;
   /// Applied after a ReLU.
@@ -48,8 +53,13 @@ struct Epilogue {
 
   /// The same from an element on, given as the start of its row and its column.
   Epilogue at(std::int64_t row_start, std::int64_t column) const {
-    return {bias != nullptr ? bias + column : nullptr, residual != nullptr ? residual + row_start + column : nullptr,
-            relu, ceiling};
+    const auto moved = [](const float* first, std::int64_t by) { return first != nullptr ? first + by : nullptr; };
+    return {moved(bias, column),
+            moved(scale, column),
+            moved(shift, column),
+            moved(residual, row_start + column),
+            relu,
+            ceiling};
   }
 };
 

@@ -90,6 +90,15 @@ struct Tiles {
     if (tile.adds) add_from(tile.result, tile.result_stride);
     if constexpr (std::same_as<T, float>) {
       if (tile.epilogue.bias != nullptr) add_from(tile.epilogue.bias, 0);
+      if (tile.epilogue.scale != nullptr) {
+        HWY_UNROLL(4)
+        for (int v = 0; v < Vectors; ++v) {
+          const Vector scale = hn::LoadU(tag, tile.epilogue.scale + v * lanes);
+          const Vector shift = hn::LoadU(tag, tile.epilogue.shift + v * lanes);
+          HWY_UNROLL(6)
+          for (int r = 0; r < Rows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], scale, shift);
+        }
+      }
       if (tile.epilogue.residual != nullptr) add_from(tile.epilogue.residual, tile.result_stride);
     }
     if (tile.epilogue.relu) {

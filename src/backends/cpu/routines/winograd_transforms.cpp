@@ -253,10 +253,13 @@ void transform_outputs(const Layer& layer, void* const* buffers, std::int64_t ti
   float* output = static_cast<float*>(buffers[0]) + place.pixel + place.channel;
   const Epilogue epilogue = layer.epilogue(buffers).at(place.pixel, place.channel);
   for_each_vector(place.channels, place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
-    const Vector bias = epilogue.bias != nullptr ? hn::LoadU(tag, epilogue.bias + some.first) : hn::Zero(tag);
+    const auto load = [&](const float* vector, float otherwise) HWY_ATTR {
+      return vector != nullptr ? hn::LoadU(tag, vector + some.first) : hn::Set(tag, otherwise);
+    };
+    const Vector bias = load(epilogue.bias, 0), scale = load(epilogue.scale, 1), shift = load(epilogue.shift, -0.0F);
     const auto store = [&](int y, int x, Vector value) HWY_ATTR __attribute__((always_inline)) {
       if (!place.has(y, x)) return;
-      value = hn::Add(value, bias);
+      value = hn::MulAdd(hn::Add(value, bias), scale, shift);
       if (epilogue.residual != nullptr) value = hn::Add(value, some.load(epilogue.residual + place.offset(y, x)));
       if (epilogue.relu) value = clamped(tag, value, epilogue.ceiling);
       some.store(value, output + place.offset(y, x));
