@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "base/threads.h"
+
 namespace plait::detail {
 namespace {
 
@@ -34,6 +36,7 @@ ThreadGroup::~ThreadGroup() {
 
 void ThreadGroup::start(std::function<void()> work) {
   started_at_ = fork_depth();
+  const ThreadStartScope anywhere;
   threads_.emplace_back([this, run = std::move(work)] {
     const Inside inside(this);
     run();

@@ -132,20 +132,25 @@ void Pipeline::count_epochs_apart(std::uint64_t key) {
 
 std::int64_t Pipeline::size() const { return endless_ ? data::endless : stage_->size(); }
 
-Pipeline Pipeline::map(Mapper function, int threads, std::optional<std::uint64_t> seed) const {
+Pipeline Pipeline::map(Mapper function, std::optional<std::uint64_t> identity, int threads,
+                       std::optional<std::uint64_t> seed) const {
   if (threads < 1 || threads > max_threads) fail("map: threads must be from 1 to ", max_threads, ", but is ", threads);
   const std::uint64_t kind = function.target_type().hash_code();
   Pipeline next = then(std::make_shared<Map>(stage_, std::move(function), seed.value_or(0)));
-  next.count_epochs_apart(kind);
+  if (identity) {
+    next.count_epochs_apart(mix(kind, *identity));
+  } else if (epochs_) {
+    next.epochs_ = std::make_shared<EpochCounter>();
+  }
   if (seed) next.count_epochs();
   if (threads > 1) next.threads_ = std::max(threads_, threads);
   return next;
 }
 
-Pipeline Pipeline::shuffle(std::int64_t buffer_size, std::uint64_t seed) const {
+Pipeline Pipeline::shuffle(std::int64_t buffer_size, std::uint64_t seed, bool each_epoch) const {
   require_at_least(1, buffer_size, "shuffle: the buffer size");
-  Pipeline next = then(make_shuffle(stage_, std::min(buffer_size, stage_->size()), seed));
-  next.count_epochs();
+  Pipeline next = then(make_shuffle(stage_, std::min(buffer_size, stage_->size()), seed, each_epoch));
+  if (each_epoch) next.count_epochs();
   return next;
 }
 

@@ -17,11 +17,12 @@ constexpr std::int64_t max_buffer_size = std::int64_t{1} << 27;
 /// drawn once, about B log B steps for B slots. Outputs are worked out from there a block at a time.
 class Shuffle final : public Selection {
  public:
-  Shuffle(const StagePtr& source, std::int64_t slots, std::uint64_t seed)
+  Shuffle(const StagePtr& source, std::int64_t slots, std::uint64_t seed, bool each_epoch)
       : Selection(source, source->size()),
         slots_(slots),
         block_size_(std::max<std::int64_t>(2 * slots, 1 << 16)),
-        key_(mix(1, seed)) {}
+        key_(mix(1, seed)),
+        each_epoch_(each_epoch) {}
 
  private:
   struct Block {
@@ -39,7 +40,7 @@ class Shuffle final : public Selection {
     const std::scoped_lock lock(cache.mutex);
     for (auto& [epoch, index] : positions) {
       const std::int64_t offset = index % block_size_;
-      index = block_at({epoch, index - offset}, cache.recent).sources[offset];
+      index = block_at({each_epoch_ ? epoch : 0, index - offset}, cache.recent).sources[offset];
     }
   }
 
@@ -84,16 +85,17 @@ class Shuffle final : public Selection {
 
   std::int64_t slots_, block_size_;
   std::uint64_t key_;
+  bool each_epoch_;
   PerProcess<Cache> cache_;
 };
 
 }  // namespace
 
-StagePtr make_shuffle(const StagePtr& source, std::int64_t buffer_size, std::uint64_t seed) {
+StagePtr make_shuffle(const StagePtr& source, std::int64_t buffer_size, std::uint64_t seed, bool each_epoch) {
   if (buffer_size > max_buffer_size) {
     fail("shuffle: the buffer holds at most ", max_buffer_size, " elements, but ", buffer_size, " were asked for");
   }
-  return std::make_shared<Shuffle>(source, buffer_size, seed);
+  return std::make_shared<Shuffle>(source, buffer_size, seed, each_epoch);
 }
 
 }  // namespace plait::detail

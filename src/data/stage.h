@@ -51,7 +51,7 @@ class Selection : public Stage {
   StagePtr source_;
 };
 
-StagePtr make_shuffle(const StagePtr& source, std::int64_t buffer_size, std::uint64_t seed);
+StagePtr make_shuffle(const StagePtr& source, std::int64_t buffer_size, std::uint64_t seed, bool each_epoch);
 
 inline constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
 

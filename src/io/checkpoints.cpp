@@ -45,10 +45,11 @@ void remove(const std::string& path) {
   naming_file("checkpoints", path, [&] { fs::remove(path); });
 }
 
-void add_checkpoint(const std::string& folder, int keep, const NamedTensors& state, const Metadata& metadata) {
+void add_checkpoint(const std::string& folder, int keep, const Safetensors& file) {
   auto [older, drafts] = list(folder);
   for (const std::string& draft : drafts) remove(draft);
-  write_safetensors(fs::path(folder) / file_name(older.empty() ? 1 : older.rbegin()->first + 1), state, metadata);
+  write_safetensors(fs::path(folder) / file_name(older.empty() ? 1 : older.rbegin()->first + 1), file.tensors,
+                    file.metadata);
   for (; std::ssize(older) >= keep; older.erase(older.begin())) remove(older.begin()->second);
 }
 
@@ -83,11 +84,11 @@ void Checkpoints::write(const detail::StateSlots<const Tensor>& slots, const Met
                         bool in_background) const {
   const std::scoped_lock lock(writer_->get().turn);
   writer_->get().finish();
-  NamedTensors state = detail::read_slots_to_save(slots);
-  if (!in_background) return add_checkpoint(folder_, keep_, state, metadata);
+  Safetensors state = detail::to_file(slots, metadata);
+  if (!in_background) return add_checkpoint(folder_, keep_, state);
   // Tensors never change, so holding them is the snapshot. They are let go as soon as they are written.
-  writer_->get().pending = std::async(std::launch::async, [this, snapshot = std::move(state), metadata]() mutable {
-    add_checkpoint(folder_, keep_, std::exchange(snapshot, {}), metadata);
+  writer_->get().pending = std::async(std::launch::async, [this, snapshot = std::move(state)]() mutable {
+    add_checkpoint(folder_, keep_, std::exchange(snapshot, {}));
   });
 }
 
@@ -107,8 +108,7 @@ std::optional<Metadata> Checkpoints::read(const detail::StateSlots<Tensor>& slot
       if (!fs::exists(fs::symlink_status(found.back()))) continue;
       fail(error.what(), found.size() > 1 ? "; remove it to resume from the checkpoint before" : "");
     }
-    detail::write_slots(slots, file.tensors, options, found.back());
-    return std::move(file.metadata);
+    return detail::from_file(slots, std::move(file), options, found.back());
   }
   return std::nullopt;
 }

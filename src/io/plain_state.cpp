@@ -7,6 +7,8 @@
 namespace plait::detail {
 namespace {
 
+constexpr std::string_view setting_prefix = "plait.setting.";
+
 template <class Slot>
 void require_state(std::string_view op, const StateSlots<Slot>& slots) {
   if (!slots.leaves.empty() || !slots.plain.empty()) return;
@@ -41,9 +43,16 @@ NamedTensors read_slots(const StateSlots<const Tensor>& slots) {
   return entries;
 }
 
-NamedTensors read_slots_to_save(const StateSlots<const Tensor>& slots) {
-  require_state("save", slots);
-  return read_slots(slots);
+void refuse_slots_in_temporary(const StateSlots<Tensor>& slots, const void* start, std::size_t bytes) {
+  const auto refuse_if_within = [&](const std::string& path, const void* address) {
+    if (reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(start) >= bytes) return;
+    fail("load: ", io::quoted_name(path), " is a copy in a temporary, so its new value would be lost; use std::tie");
+  };
+  for (const PlainSlot& slot : slots.plain) refuse_if_within(slot.path, slot.address);
+  for (const auto& [path, leaf] : slots.leaves) {
+    if (const auto* tensor = std::get_if<Tensor*>(&leaf)) refuse_if_within(path, *tensor);
+    if (const auto* position = std::get_if<data::Position*>(&leaf)) refuse_if_within(path, *position);
+  }
 }
 
 void write_slots(const StateSlots<Tensor>& slots, const NamedTensors& entries, io::LoadOptions options,
@@ -68,6 +77,31 @@ void write_slots(const StateSlots<Tensor>& slots, const NamedTensors& entries, i
   }
   if (kept.empty()) return;
   std::fputs(text("plait: these plain values were not loaded from ", source, ": ", kept, "\n").c_str(), stderr);
+}
+
+io::Safetensors to_file(const StateSlots<const Tensor>& slots, io::Metadata metadata) {
+  require_state("save", slots);
+  for (const auto& [path, value] : slots.settings) metadata[text(setting_prefix, path)] = value;
+  return {read_slots(slots), std::move(metadata)};
+}
+
+io::Metadata from_file(const StateSlots<Tensor>& slots, io::Safetensors file, io::LoadOptions options,
+                       std::string_view source) {
+  write_slots(slots, file.tensors, options, source);
+  std::string changed;
+  for (const auto& [path, value] : slots.settings) {
+    const auto saved = file.metadata.find(text(setting_prefix, path));
+    if (saved == file.metadata.end() || saved->second == value) continue;
+    changed += text(changed.empty() ? "" : ", ", io::quoted_name(path), " (", value, ", saved as ",
+                    io::quoted_name(saved->second), ")");
+  }
+  if (!changed.empty()) {
+    const std::string message = text("plait: these fields of a model are settings, and were not loaded from ", source,
+                                     ": ", changed, ". Keep a counter in a Variable, or beside the model\n");
+    std::fputs(message.c_str(), stderr);
+  }
+  std::erase_if(file.metadata, [](const auto& entry) { return entry.first.starts_with(setting_prefix); });
+  return std::move(file.metadata);
 }
 
 }  // namespace plait::detail

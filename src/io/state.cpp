@@ -1,7 +1,7 @@
 #include "plait/io/state.h"
 
+#include <algorithm>
 #include <map>
-#include <set>
 
 #include "io/fit.h"
 #include "io/safetensors_header.h"
@@ -23,6 +23,8 @@ struct State {
   std::map<std::string, Slot*> tensors;
   std::map<std::string, PositionSlot<Slot>*> positions;
   std::map<std::string, Type> types;
+  /// From the later paths of a variable or generator to its first.
+  std::map<std::string, std::string> aliases;
 
   explicit State(const StateLeaves<Slot>& leaves) {
     for (const auto& leaf : leaves) std::visit([&](const auto& value) { add(leaf.first, value); }, leaf.second);
@@ -30,20 +32,26 @@ struct State {
 
  private:
   void add(const std::string& path, const Variable& variable) {
-    if (seen_.insert(variable.id()).second) variables[claim(path, variable.type())] = variable;
+    if (is_first(path, variable.id())) variables[claim(path, variable.type())] = variable;
   }
   void add(const std::string& path, const Generator& generator) {
-    if (seen_.insert(generator.id()).second) generators[claim(path, {u64, {2}})] = generator;
+    if (is_first(path, generator.id())) generators[claim(path, {u64, {2}})] = generator;
   }
   void add(const std::string& path, Slot* tensor) { tensors[claim(path, tensor->type())] = tensor; }
   void add(const std::string& path, PositionSlot<Slot>* position) { positions[claim(path, {i64, {2}})] = position; }
+
+  bool is_first(const std::string& path, std::uint64_t id) {
+    const auto [first, is_new] = first_paths_.try_emplace(id, path);
+    if (!is_new) aliases[path] = first->second;
+    return is_new;
+  }
 
   const std::string& claim(const std::string& path, const Type& type) {
     if (!types.emplace(path, type).second) fail("two leaves of the tree have the path ", io::quoted_name(path));
     return path;
   }
 
-  std::set<std::uint64_t> seen_;
+  std::map<std::uint64_t, std::string> first_paths_;
 };
 
 template <class Value>
@@ -78,6 +86,11 @@ class Faults {
 
 void check_fit(const std::map<std::string, Type>& types, const NamedTensors& entries, io::LoadOptions options,
                std::string_view source) {
+  const auto is_wanted = [&](const auto& entry) { return types.contains(entry.first); };
+  if (!types.empty() && !entries.empty() && std::ranges::none_of(entries, is_wanted)) {
+    // Loading part of a file is one thing, but nobody means to load none of it.
+    options = {};
+  }
   Faults missing("missing");
   Faults extra("extra");
   Faults misshapen("of the wrong type");
@@ -118,7 +131,12 @@ void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& stored, 
   });
   refuse_while_tracing("load");
   const State state(leaves);
-  const NamedTensors entries = upgrade_imported(leaves, stored);
+  NamedTensors entries = upgrade_imported(leaves, stored);
+  // The writer may have seen a tied variable first under another of its paths.
+  for (const auto& [alias, first] : state.aliases) {
+    if (entries.contains(first) || !entries.contains(alias)) continue;
+    entries[first] = entries.extract(alias).mapped();
+  }
   check_fit(state.types, entries, options, source);
   NamedTensors values = entries;
   std::erase_if(values, [&](const auto& entry) { return !state.variables.contains(entry.first); });

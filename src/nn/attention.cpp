@@ -145,16 +145,19 @@ MultiHeadAttention::MultiHeadAttention(std::int64_t width, std::int64_t head_cou
 }
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& options) const {
+  settings_watch.read();
   check_channels("MultiHeadAttention", x, qkv.weight.shape()[0]);
   Tensor used = x;
   if (options.mask.defined()) {
     const auto [asks, answers] = positions_in_use(x, x, heads, options.mask);
-    used = where(asks || answers, x, 0);
+    // Padding that is hidden only as a key still asks, and a NaN there would reach the weights' gradients.
+    used = where(answers || (asks && isfinite(x)), x, 0);
   }
   return out(attend_by_heads(split(qkv(used), 3, -1), heads, options));
 }
 
 Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& memory, const AttentionOptions& options) const {
+  settings_watch.read();
   const std::int64_t width = qkv.weight.shape()[0];
   for (const Tensor& source : {x, memory}) check_channels("MultiHeadAttention", source, width);
   const auto project = [&](const Tensor& source, int part) {

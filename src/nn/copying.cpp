@@ -1,5 +1,7 @@
 #include "plait/nn/copying.h"
 
+#include <cstring>
+
 #include "nn/support.h"
 #include "plait/io/imported.h"
 #include "plait/ops/ops.h"
@@ -80,6 +82,18 @@ void Cloner::leaf(random::Generator& generator) {
 
 void Cloner::leaf(TargetVariables& targets) const {
   for (auto& target : targets.variables) leaf(target.second);
+}
+
+void check_same_tensors(std::string_view op, const NamedLeaves<Tensor>& from, const NamedLeaves<Tensor>& to) {
+  const std::vector<std::size_t> matches = match_paths(op, paths_of(from), paths_of(to));
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    const Tensor &a = from[i].second, &b = to[matches[i]].second;
+    if (&a.array() == &b.array() || a.array().is_traced() || b.array().is_traced() || a.size() + b.size() == 0)
+      continue;
+    if (a.type() == b.type() && std::memcmp(host_data(a).get(), host_data(b).get(), a.type().bytes()) == 0) continue;
+    fail(op, ": the models differ in ", from[i].first,
+         ", which is a Tensor and cannot be assigned; make it a Variable with Trainable::no");
+  }
 }
 
 void copy_variables(const NamedLeaves<Variable>& from, const NamedLeaves<Variable>& to) {

@@ -128,6 +128,11 @@ class Batch {
     return real(centred_ * (weight * inverse_) + bias);
   }
 
+  /// The same with a typical constant in the masked rows. Zeros there could fail the checks of later layers.
+  Tensor with_padding(const Tensor& weight, const Tensor& bias) const {
+    return mask_.defined() ? where(mask_, normalized(weight, bias), 1) : normalized(weight, bias);
+  }
+
   /// The cotangents of that function's input, weight and bias. Its Jacobian in the input is symmetric, so the first
   /// is also the tangent for a tangent `given`.
   std::array<Tensor, 3> pull_back(const Tensor& weight, const Tensor& given) const {
@@ -154,7 +159,7 @@ Tensor normalize_batch(const Tensor& input, const Tensor& scale, const Tensor& s
                        double added) {
   using In = const Tensor&;
   const auto body = [](In x, In weight, In bias, In mask, double epsilon) {
-    return Batch("BatchNorm", x, mask, epsilon).normalized(weight, bias);
+    return Batch("BatchNorm", x, mask, epsilon).with_padding(weight, bias);
   };
   const auto forward = [](In x, In weight, In /*bias*/, In mask, double epsilon, In /*y*/,
                           const std::vector<Tensor>& tangents) {
@@ -228,6 +233,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
+  settings_watch.read();
   check_channels("LayerNorm", x, weight.shape()[0]);
   return layer_norm(x, weight.value(), bias.defined() ? bias.value() : Tensor(), epsilon);
 }

@@ -1,5 +1,7 @@
 #include "plait/tensor/settings_watch.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstddef>
 
@@ -27,6 +29,9 @@ constexpr std::size_t offset_of(TypeList<Watch> /*skipped*/) {
 
 template <class Owner>
 void SettingsWatch<Owner>::note_read() const {
+  // A `constexpr` local cannot change, and may end with no call of its destructor. A static may be made at compile time
+  // too, but lies within a program or a library.
+  if (Dl_info image; set_at_ == 0 && dladdr(this, &image) == 0) return;
   const auto* const owner = reinterpret_cast<const Owner*>(reinterpret_cast<const std::byte*>(this) -
                                                            offset_of(FieldAccess::skipped<Owner>()));
   Arguments then;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
 
 #include "onnx/files.h"
 
@@ -77,14 +78,16 @@ Clues::Name kind_of_name(const std::string& name, bool is_single) {
   const auto has = [&](Words wanted) { return std::ranges::find_first_of(words, wanted) != words.end(); };
   if (words.empty()) return Clues::Name::generated;
   if (words.back() == "weight" || words.back() == "token") return Clues::Name::weight;
-  if (has({"alibi", "anchor", "anchors", "basis", "coords", "cos", "eps", "epsilon", "freq", "freqs", "mask", "rope",
-           "rotary", "running", "sin", "window"})) {
+  if (has({"action", "alibi", "anchor", "anchors", "basis",  "coords",  "cos", "eps", "epsilon",  "freq",
+           "freqs",  "mask",  "mean",   "rope",    "rotary", "running", "sin", "var", "variance", "window"}) ||
+      (has({"std"}) && !has({"log"}))) {
     return Clues::Name::constant;
   }
   if (has({"beta", "bias", "gain", "gamma", "kernel", "lambda", "logit", "weights"})) return Clues::Name::weight;
   // Some exporters call every tensor "w", scales too.
   if (!is_single && has({"embed", "embedding", "embeddings", "w", "weight"})) return Clues::Name::weight;
-  if (has({"const", "constant", "full", "ones", "onnx", "val", "where", "zeros"})) return Clues::Name::generated;
+  if (has({"const", "constant", "full", "ones", "onnx", "scalar", "val", "where", "zeros"}))
+    return Clues::Name::generated;
   return Clues::Name::other;
 }
 
@@ -101,6 +104,7 @@ Clues::Clues(const std::string& name_in_file, const Tensor& tensor)
   const std::size_t size = numbers.size(), distinct = count_distinct(numbers, least_pattern);
   if (distinct == 1) {
     uniform = numbers[0];
+    is_regular = numbers[0] != 0 && !is_vector;  // A box blur, say.
     return;
   }
 
@@ -111,7 +115,12 @@ Clues::Clues(const std::string& name_in_file, const Tensor& tensor)
   }
   // The first position has a cosine of exactly 1, and a sine of exactly 0, for each frequency.
   const auto times = [&](double x) { return std::ranges::count(numbers, x); };
-  const bool is_wave = peak <= 1 && (times(1) > 1 || (times(0) > 1 && peak > 0.84));
+  const auto is_bit = [](double x) { return x == 0 || x == 1; };
+  bool first_column_is_bits = true;
+  for (std::size_t i = 0; i < size; i += row) first_column_is_bits = first_column_is_bits && is_bit(numbers[i]);
+  const bool starts_at_zero =
+      first_column_is_bits || std::ranges::all_of(std::span(numbers).first(std::min<std::size_t>(row, size)), is_bit);
+  const bool is_wave = starts_at_zero && peak <= 1 && (times(1) > 1 || (times(0) > 1 && peak > 0.84));
   const bool is_banded = std::ranges::min(numbers) == 0 && 4 * times(0) > 3 * std::ssize(numbers);
   const bool has_few = distinct <= least_pattern && 2 * distinct <= size + 1 && are_multiples(numbers, 1.0 / 256);
   const bool is_mirrored = std::equal(numbers.begin(), numbers.end(), numbers.rbegin());
@@ -120,7 +129,8 @@ Clues::Clues(const std::string& name_in_file, const Tensor& tensor)
   is_smooth = rows_turn_once(numbers, row);
   if (size < least_pattern) return;
   is_two_valued = distinct == 2;
-  is_sinusoid = !is_vector && times(peak) > 1 && std::abs(squares / size / (peak * peak) - 0.5) < 0.04;
+  const bool is_clipped = 20 * times(-peak) > std::ssize(numbers);
+  is_sinusoid = !is_vector && !is_clipped && times(peak) > 1 && std::abs(squares / size / (peak * peak) - 0.5) < 0.04;
   is_regular = is_two_valued || is_sinusoid || is_wave || is_banded || has_few || is_mirrored;
 }
 

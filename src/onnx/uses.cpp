@@ -111,7 +111,7 @@ bool Uses::is_weight_here(const Use& use, const Clues& clues) const {
   if (is_bias(use, clues)) return true;
   if (clues.name == Name::constant) return false;
   const bool is_learned_matrix = is_named_weight || !(clues.is_regular || (clues.is_vector && clues.is_smooth));
-  if (role == Role::matrix) return is_learned_matrix;
+  if (role == Role::matrix) return is_learned_matrix || has_named_bias(node);
   // A frozen table of positions is often named as a learned one is.
   if (clues.is_sinusoid || (clues.is_two_valued && !clues.is_vector)) return false;
   if (role == Role::operand) return is_learned_operand(use, clues);
@@ -136,6 +136,15 @@ bool Uses::is_bias(const Use& use, const Clues& clues) const {
   return matrix->second.shape(product->op == "Conv" ? 0 : 1) == 1;
 }
 
+/// Exporters rename the matrix of a linear layer when they transpose it, but not its bias.
+bool Uses::has_named_bias(const Node& product) const {
+  return product.op == "MatMul" && !product.outputs.empty() &&
+         std::ranges::any_of(of(product.outputs[0]), [](const Use& use) {
+           return use.node->op == "Add" && use.node->inputs.size() == 2 &&
+                  use.node->inputs[1 - use.input].ends_with(".bias");
+         });
+}
+
 /// The product ends a residual branch, where the scale of attention would lead to a softmax.
 bool Uses::is_layer_scale(const Node& product) const {
   return !product.outputs.empty() && std::ranges::any_of(of(product.outputs[0]), [&](const Use& use) {
@@ -149,8 +158,13 @@ bool Uses::is_learned_operand(const Use& use, const Clues& clues) const {
   const bool is_generated = clues.name == Name::generated;
   if (adds && feeds(node, {"Log", "Reciprocal", "Sqrt"})) return false;  // An epsilon, or the variance beside it.
   if (clues.name == Name::weight) return true;
-  if (use.input == 1 && is_one_of(node, {"Div", "Sub"})) return false;  // The mean and spread of the inputs.
-  if (!clues.uniform) return !clues.is_regular && !clues.is_smooth && !(is_generated && clues.is_round);
+  // The mean and spread of the inputs, but not the centres of a codebook.
+  if (use.input == 1 && (node.op == "Div" || (node.op == "Sub" && (clues.is_vector || clues.name != Name::other ||
+                                                                   producer(node.inputs[0]) == nullptr))))
+    return false;
+  // A few numbers without a name were written out in the code, as those that turn colours grey are.
+  if (is_generated && !clues.uniform && clues.shape.product() <= 4) return false;
+  if (!clues.uniform) return !clues.is_regular && !clues.is_smooth && !clues.is_round;
 
   // A fresh weight changes nothing, or starts a branch as nothing. A constant would have no reason to do either.
   const double value = *clues.uniform;

@@ -35,6 +35,7 @@ class Uses {
   bool feeds(const Node& node, std::initializer_list<std::string_view> ops) const;
 
   bool is_bias(const Use& use, const Clues& clues) const;
+  bool has_named_bias(const Node& product) const;
   bool is_layer_scale(const Node& product) const;
   bool is_weight_here(const Use& use, const Clues& clues) const;
   bool is_learned_operand(const Use& use, const Clues& clues) const;

@@ -175,7 +175,7 @@ Tensor uniform(const Key& key, const Shape& shape, Operand low, Operand high, DT
       fail("uniform: the bounds must be finite in ", dtype, ", but one is ", bound.number());
   }
   if (low.tensor() != nullptr || high.tensor() != nullptr) {
-    const Tensor start = bounds.first(), end = bounds.second();
+    const Tensor &start = bounds.first(), &end = bounds.second();
     check(start <= end && isfinite(start) && isfinite(end), "uniform: the bounds must be finite and in order, but are ",
           start, " and ", end);
   }
@@ -195,7 +195,7 @@ Tensor integers(const Key& key, const Shape& shape, Operand low, Operand high, D
   check_integer_bounds(low, high, checked_integer("integers", dtype));
   const detail::Pair bounds("integers", low, high, dtype == u64 ? u64 : i64);
   if (low.tensor() != nullptr || high.tensor() != nullptr) {
-    const Tensor start = bounds.first(), end = bounds.second();
+    const Tensor &start = bounds.first(), &end = bounds.second();
     check(start < end && start >= Scalar::lowest(dtype) && end - 1 <= Scalar::highest(dtype),
           "integers: there must be integers of ", dtype, ", and no others, from ", start, " up to but not including ",
           end);

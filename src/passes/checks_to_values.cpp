@@ -34,6 +34,7 @@ constexpr Type flag{boolean, {}};
 /// Builds one program or region.
 class Converter {
  public:
+  /// `in_group` says that there are several replicas, and that all of them run this region together.
   explicit Converter(bool in_group) : in_group_(in_group) {}
 
   Values add(const ir::Operation& operation, Values operands) {
@@ -44,6 +45,8 @@ class Converter {
     const bool must_stop = effects.on_host || operation.op == Op::while_loop ||
                            ir::runs_any(operation, {Op::while_loop}) || (operation.op == Op::cond && agrees(operation));
     if (!effects.checks && !(ok && must_stop)) return builder.add_all(operation, std::move(operands));
+    // A collective may have brought in the bad values of a replica whose check failed.
+    if (must_stop && ok && ok != agreed_) ok = agreed_ = everywhere(*ok);
     switch (operation.op) {
       case Op::call: return splice(*operation.regions[0], operands);
       case Op::cond: return add_cond(operation, operands);
@@ -100,7 +103,7 @@ class Converter {
 
   /// Each branch takes `ok` last, and gives it and the evidence of both branches last.
   Values add_cond(const ir::Operation& cond, Values operands) {
-    Converter no(in_group_), yes(in_group_);
+    Converter no(agrees(cond)), yes(agrees(cond));
     const auto convert = [](Converter& branch, const ir::Program& region) {
       const Values parameters = branch.builder.parameters(region.parameter_types());
       branch.ok = branch.builder.parameter(flag);
@@ -127,7 +130,7 @@ class Converter {
     const std::size_t end = loop.first_sequence();
     const Values goes_on = is_while ? splice(*operation.regions[0], operands) : Values();
 
-    Converter step(in_group_);
+    Converter step(is_while ? agrees(operation) : in_group_);
     const Values parameters = step.builder.parameters(loop.body.parameter_types());
     const Values flags = step.builder.parameters(Types(1 + goes_on.size(), flag));
     step.ok = flags[0];
@@ -163,6 +166,8 @@ class Converter {
   }
 
   bool in_group_;
+  /// The last `ok` that all replicas share.
+  std::optional<Value> agreed_;
 };
 
 /// `after` if `ok`, else `before`. A write to a part of `before` is undone in that part alone, which leaves it in

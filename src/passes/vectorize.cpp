@@ -53,8 +53,9 @@ LiftedList Vectorizer::run(const ir::Program& program, const LiftedList& argumen
     } else if (std::ranges::none_of(operands, &Lifted::varies)) {
       table[instruction.result()] = {add(operation, values_of(operands)), false};
     } else {
-      const Value result = primitive(operation, operands, program.type(instruction.result()).shape);
-      note_linear_sum(operation, operands, result);
+      const LiftedList used = family == ir::Family::product ? without_idle_lanes(operands) : operands;
+      const Value result = primitive(operation, used, program.type(instruction.result()).shape);
+      note_linear_sum(operation, used, result);
       table[instruction.result()] = {result, true};
     }
   }

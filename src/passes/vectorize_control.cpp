@@ -57,10 +57,18 @@ LiftedList Vectorizer::run_masked(const ir::Program& region, const LiftedList& a
   return run(*guard_effects(region), join(arguments, LiftedList{is_active}));
 }
 
+LiftedList Vectorizer::without_idle_lanes(LiftedList factors) {
+  if (!in_branch_ || factors[0].varies == factors[1].varies) return factors;
+  Lifted& own = factors[factors[0].varies ? 0 : 1];
+  const Lifted zero{add(ir::constant(0, builder_.type(own.value).dtype)), false};
+  own.value = primitive(Op::select, {*in_branch_, own, zero}, shape_of(own));
+  return factors;
+}
+
 LiftedList Vectorizer::call(const Operation& operation, const LiftedList& operands) {
   const ir::Program& body = *operation.regions[0];
-  // A sum across replicas must see the product that it sums, which is often in another call.
-  if (lanes_ == Lanes::replicas && ir::is_plain_call(operation)) return run(body, operands);
+  // A sum across replicas must see the product that it sums, which is often in another call. So must a branch.
+  if ((lanes_ == Lanes::replicas || in_branch_) && ir::is_plain_call(operation)) return run(body, operands);
 
   // A rule may use an operand that the body ignores, so then every example gets results of its own. Replicas cannot
   // afford that caution: only a value that does not vary may be assigned to a variable.
@@ -149,8 +157,14 @@ LiftedList Vectorizer::select_branch(const Operation& operation, Lifted predicat
     operands[i] = select(x, stopped);
     for_false[i] = select(stopped, x);
   }
-  const LiftedList if_false = run_masked(*operation.regions[0], for_false, {add(Op::bit_not, {predicate.value}), true});
-  LiftedList results = run_masked(*operation.regions[1], operands, predicate);
+  const auto run_branch = [&, outer = in_branch_](int index, const LiftedList& arguments, Lifted is_taken) {
+    in_branch_ = outer ? Lifted{add(Op::bit_and, {outer->value, is_taken.value}), true} : is_taken;
+    LiftedList results = run_masked(*operation.regions[index], arguments, is_taken);
+    in_branch_ = outer;
+    return results;
+  };
+  const LiftedList if_false = run_branch(0, for_false, {add(Op::bit_not, {predicate.value}), true});
+  LiftedList results = run_branch(1, operands, predicate);
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = select(results[i], if_false[i]);
   return results;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -70,6 +71,9 @@ class Vectorizer {
   LiftedList effect(const Operation& operation, const LiftedList& operands);
   /// Runs a region in all lanes, but its effects only in those that are active.
   LiftedList run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active);
+  /// The factors of a product. A shared one's gradient is a sum over the lanes, which a NaN in an idle lane would
+  /// spoil.
+  LiftedList without_idle_lanes(LiftedList factors);
   LiftedList call(const Operation& operation, const LiftedList& operands);
   /// These build a whole program: a call's rule, whose parameters marked `in` vary, as do the call's marked `results`.
   ir::ProgramPtr forward_rule(const ir::Program& rule, const Mask& in, const Mask& results);
@@ -90,6 +94,8 @@ class Vectorizer {
   std::int64_t count_;
   Lanes lanes_;
   ir::Builder builder_;
+  /// Within a branch, which lanes take it.
+  std::optional<Lifted> in_branch_;
 
   /// For some varying values, their sum over the lanes computed without them: a weight's gradient as one large
   /// product, say. Each is added beside its value, and is dead code unless `sum_lanes` asks for it.

@@ -29,7 +29,7 @@ void check(const std::vector<std::string>& texts, KernelInputs operands) {
     const Type row{value.type.dtype, value.type.shape.slice(condition.rank(), value.type.rank())};
     return HostArray<const void>{row, static_cast<const std::byte*>(value.data) + failed * row.bytes()};
   });
-  fail(worded(texts, there));
+  throw CheckError(worded(texts, there));
 }
 
 void print(const std::vector<std::string>& texts, KernelInputs values) {
@@ -58,9 +58,7 @@ class CheckedExecutable final : public Executable {
     for (std::size_t i = 0; i < results.size(); ++i) results[i] = std::move(made[i / outputs_ * each + i % outputs_]);
     try {
       if (first_false(made[outputs_]->device().backend().read(*made[outputs_]).get(), 1) == 1) return;
-      for (std::size_t replica = 0; replica < replicas_; ++replica) {
-        report(std::span(made).subspan(replica * each + outputs_ + 1));
-      }
+      report(made, each);
       fail("a check failed on another rank, which has the message");
     } catch (const Error& error) {
       throw LateError(error.what());
@@ -70,11 +68,14 @@ class CheckedExecutable final : public Executable {
   std::string describe() const override { return unchecked_->describe(); }
 
  private:
-  /// Throws if a check failed on this replica.
-  void report(BufferResults evidence) const {
-    for (const auto& [operation, count] : checked_.checks) {
-      perform(operation, detail::each(evidence.first(count), [](const Ref<Buffer>& buffer) { return buffer.get(); }));
-      evidence = evidence.subspan(count);
+  /// Throws for the first check that failed on one of this process's replicas, which `each` have so many results.
+  void report(BufferResults made, std::size_t each) const {
+    for (std::size_t first = outputs_ + 1; const auto& [operation, count] : checked_.checks) {
+      for (std::size_t replica = 0; replica < replicas_; ++replica) {
+        perform(operation, detail::each(made.subspan(replica * each + first, count),
+                                        [](const Ref<Buffer>& buffer) { return buffer.get(); }));
+      }
+      first += count;
     }
   }
 

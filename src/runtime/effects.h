@@ -25,9 +25,9 @@ std::vector<Ref<Buffer>> perform(const ir::Operation& effect, Buffers operands);
 
 /// What a run throws when it has already taken the memory of the variables that it updates. Its results are all there,
 /// and those for the variables must be committed: after a failed check, they hold the old values.
-class LateError : public Error {
+class LateError : public CheckError {
  public:
-  using Error::Error;
+  using CheckError::CheckError;
 };
 
 /// Compiles a program that has effects for devices that are not all this process's CPU.

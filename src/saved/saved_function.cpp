@@ -1,11 +1,16 @@
 #include "plait/saved/saved_function.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/lists.h"
 #include "io/file.h"
 #include "io/safetensors_header.h"
+#include "plait/ops/creation.h"
+#include "plait/transforms/eagerly.h"
 #include "saved/call.h"
+#include "serve/row_probe.h"
+#include "transforms/recheck_schedule.h"
 
 namespace plait {
 namespace {
@@ -51,10 +56,27 @@ class Gatherer {
   std::set<const detail::Array*> constants_seen_;
 };
 
+/// Padding would change the answers. It tries the smallest signature that has several rows.
+void refuse_if_rows_mix(const SavedFunction& function, const std::string& path) {
+  Tensors batch;
+  for (const auto& [inputs, outputs] : function.signatures()) {
+    const auto has_the_rows = [&](const Type& type) { return type.rank() > 0 && type.shape[0] == inputs[0].shape[0]; };
+    if (inputs.empty() || !std::ranges::all_of(inputs, has_the_rows) || inputs[0].shape[0] < 2) continue;
+    if (!batch.empty() && batch[0].shape(0) <= inputs[0].shape[0]) continue;
+    batch = detail::each(inputs, [](const Type& type) { return zeros(type.shape, type.dtype); });
+  }
+  if (batch.empty()) return;
+  const auto call = [&](const Tensors& inputs) { return function(inputs); };
+  if (detail::probe_with_made_up_rows(detail::record_compiled(call, batch), batch) != detail::Mixing::present) return;
+  fail(path,
+       ": for_any_batch would pad or split the batch, but a row of the function's output changes with other rows");
+}
+
 }  // namespace
 
 std::shared_ptr<const Closure> detail::trace_to_save(FlatFunction function, const Tensors& examples) {
   if (Trace::current() != nullptr) fail("Signature: make it outside ", Trace::current()->function());
+  const CalleeRechecks callees;
   return std::make_shared<const Closure>(stage("Signature", types_of(examples), function));
 }
 
@@ -120,6 +142,7 @@ NamedTensors SavedFunction::run(const NamedTensors& arguments) const {
 }
 
 SavedFunction SavedFunction::for_any_batch() const {
+  eagerly([&] { refuse_if_rows_mix(*this, shared_->call.path); });
   SavedFunction flexible = *this;
   flexible.shared_ =
       std::make_shared<const Shared>(detail::SavedCall{shared_->call.path, shared_->call.contents, /*any_batch=*/true});

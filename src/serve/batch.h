@@ -41,6 +41,7 @@ struct Outcome {
   std::optional<BatchOutput> output;
   std::int64_t version = 0;
   std::exception_ptr error;
+  bool failed_a_check = false;
   /// Whether it was recorded, and so did not compile what the next batch of its size needs.
   bool compiled_apart = false;
 };

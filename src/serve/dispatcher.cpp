@@ -189,29 +189,43 @@ void Dispatcher::work() {
   }
 }
 
+/// Gives each request its outcome. If a check fails, each half is run again, so that a bad request fails no other.
+void Dispatcher::compute(std::span<Request* const> requests, std::int64_t size, std::size_t device) noexcept try {
+  InlineVector<const HostRows*, 64> parts;
+  for (const Request* request : requests) parts.push_back(&request->input);
+  const auto outcome = std::make_shared<const Outcome>(runner.run(parts, size, device));
+  if (outcome->failed_a_check && requests.size() > 1) {
+    for (const auto half : {requests.first(requests.size() / 2), requests.subspan(requests.size() / 2)}) {
+      std::int64_t rows = 0;
+      for (const Request* request : half) rows += request->input.count;
+      compute(half, *std::ranges::lower_bound(runner.options.batch_sizes, rows), device);
+    }
+    return;
+  }
+  for (std::int64_t next_row = 0; Request* request : requests) {
+    request->outcome = outcome;
+    request->first_row = std::exchange(next_row, next_row + request->input.count);
+  }
+} catch (const std::bad_alloc&) {
+  for (Request* request : requests) request->immediate = {.error = std::current_exception()};
+}
+
 /// Runs a batch and answers its requests. It releases `lock`.
 void Dispatcher::run(const Schedule::Plan& plan, Lock& lock, const Request* own) {
   const Requests requests(queue_.begin(), queue_.begin() + plan.requests);
-  InlineVector<const HostRows*, 64> parts;
-  for (const Request* request : requests) parts.push_back(&request->input);
-  const auto outcome = std::make_shared<Outcome>();
   queue_.erase(queue_.begin(), queue_.begin() + plan.requests);
   note_dequeued(requests);
   schedule_.begin(plan);
   ++batches_running_;
   dispatch_and_unlock(lock);
 
-  *outcome = runner.run(parts, plan.size, plan.device);
-  for (std::int64_t next_row = 0; Request* request : requests) {
-    request->outcome = outcome;
-    request->first_row = std::exchange(next_row, next_row + request->input.count);
-  }
+  compute(requests, plan.size, plan.device);
 
   lock.lock();
   const Clock::time_point now = Clock::now();
   schedule_.end(plan, std::ranges::count_if(requests, [](const Request* each) { return !each->callback; }), now);
   for (const Request* request : requests) schedule_.note_latency(now - request->submitted);
-  (outcome->error ? failed_ : computed_) += plan.requests;
+  for (const Request* request : requests) ++(request->outcome && !request->outcome->error ? computed_ : failed_);
   --batches_running_;
   answer_and_unlock(requests, lock, own);
 }

@@ -60,6 +60,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void wake_everyone();
 
   void work();
+  void compute(std::span<Request* const> requests, std::int64_t size, std::size_t device) noexcept;
   void run(const Schedule::Plan& plan, Lock& lock, const Request* own = nullptr);
 
   void note_stop();

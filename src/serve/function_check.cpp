@@ -5,6 +5,15 @@
 #include "serve/row_probe.h"
 
 namespace plait::detail {
+namespace {
+
+constexpr const char* advice = ", so it would not serve the published weights. Make it use its first argument";
+
+std::string live_capture(const std::string& path) {
+  return text("the function captures the live variable \"", path, "\" of the model", advice);
+}
+
+}  // namespace
 
 bool FunctionCheck::wants(const Tensors& batch, const Weights& weights) const {
   std::unique_lock lock(mutex_);
@@ -21,6 +30,13 @@ void FunctionCheck::judge(const Recording& recording, const Tensors& batch, cons
   if (batch[0].shape(0) >= 2) check_rows(recording, batch, weights.version);
 }
 
+void FunctionCheck::judge(const Weights& published) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, path] : published.originals) {
+    if (variables_read_.contains(id)) fail("publish: ", live_capture(path));
+  }
+}
+
 void FunctionCheck::refuse(std::string reason) {
   const std::scoped_lock lock(mutex_);
   refusal_ = std::move(reason);
@@ -28,26 +44,23 @@ void FunctionCheck::refuse(std::string reason) {
 }
 
 void FunctionCheck::check_variables(const Recording& recording, const Weights& weights) {
-  const std::string advice = ", so it would not serve the published weights. Make it use its first argument";
   for (const Variable& variable : recording.variables) {
     const auto original = weights.originals.find(variable.id());
     if (original == weights.originals.end()) continue;
-    refuse(text("the function captures the live variable \"", original->second, "\" of the model", advice));
+    refuse(live_capture(original->second));
   }
   const auto is_published = [&](const Variable& variable) { return weights.copies.contains(variable.id()); };
   if (!weights.copies.empty() && std::ranges::none_of(recording.variables, is_published) &&
       std::ranges::any_of(recording.variables, &Variable::trainable)) {
-    refuse("the function captures another model, and reads no variable of the one that it is given" + advice);
+    refuse(text("the function captures another model, and reads no variable of the one that it is given", advice));
   }
   const std::scoped_lock lock(mutex_);
   variables_checked_ = true;
+  for (const Variable& variable : recording.variables) variables_read_.insert(variable.id());
 }
 
 void FunctionCheck::check_rows(const Recording& recording, const Tensors& batch, std::int64_t version) {
-  // Dynamic quantization scales by the range of the whole batch, which changes only the rounding, but by a lot.
-  Mixing mixing = recording.is_quantized    ? Mixing::absent
-                  : recording.trusts_inputs ? Mixing::unknown
-                                            : probe_with_made_up_rows(recording, batch);
+  Mixing mixing = probe_with_made_up_rows(recording, batch);
   const bool uses_own_rows = mixing == Mixing::unknown && has_different_rows(batch);
   if (uses_own_rows) mixing = probe_with_own_rows(recording, batch);
   if (mixing == Mixing::present) {

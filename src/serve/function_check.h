@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "plait/serve/batcher.h"
@@ -21,6 +22,8 @@ class FunctionCheck {
 
   /// Throws if the recording of `batch` shows a mistake.
   void judge(const Recording& recording, const Tensors& batch, const Weights& weights);
+  /// Throws if these are taken from a model that the function has been seen to capture.
+  void judge(const Weights& published) const;
 
  private:
   [[noreturn]] void refuse(std::string reason);
@@ -29,6 +32,7 @@ class FunctionCheck {
 
   mutable std::mutex mutex_;
   std::optional<std::string> refusal_;
+  std::set<std::uint64_t> variables_read_;
   bool variables_checked_ = false, rows_checked_ = false;
   /// What has been tried in vain: made-up rows, and real ones up to this version.
   bool tried_made_up_rows_ = false;

@@ -83,9 +83,11 @@ double typical_difference(const Numbers& a, const Numbers& b, DType dtype) {
   return *middle;
 }
 
-Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) try {
-  const std::int64_t rows = rows_of(a), half = rows / 2;
-  const auto halves = [&](std::int64_t row) { return row < half ? row : rows + row; };
+/// The joined batches take runs of `run_length` rows from `a` and `b` in turn.
+Mixing probe_runs(const Recording& recording, const Tensors& a, const Tensors& b, std::int64_t run_length) try {
+  const std::int64_t rows = rows_of(a);
+  const auto is_first = [&](std::int64_t row) { return row / run_length % 2 == 0; };
+  const auto halves = [&](std::int64_t row) { return is_first(row) ? row : rows + row; };
   const std::array outputs = {recording.replay(a), recording.replay(b), recording.replay(rearranged(a, b, halves)),
                               recording.replay(rearranged(b, a, halves))};
   Mixing found = Mixing::unknown;
@@ -98,7 +100,7 @@ Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) try
     const double change = typical_difference(of_a, of_b, type.dtype);
     if (change > 0) found = Mixing::absent;
     for (std::int64_t j = 0; j < type.size(); ++j) {
-      const bool first = j < type.size() / rows * half;
+      const bool first = is_first(j / (type.size() / rows));
       const double leak = std::max(difference(of_a[j], (first ? of_ab : of_ba)[j], type.dtype),
                                    difference(of_b[j], (first ? of_ba : of_ab)[j], type.dtype));
       if (leak > change / (size_of(type.dtype) == 2 ? 10 : 1000)) return Mixing::present;
@@ -109,9 +111,19 @@ Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) try
   return Mixing::unknown;
 }
 
+/// Halves part the rows that are far from each other, and alternation parts neighbours.
+Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) {
+  const Mixing by_halves = probe_runs(recording, a, b, rows_of(a) / 2);
+  return by_halves == Mixing::present || rows_of(a) < 4 ? by_halves
+                                                        : std::max(by_halves, probe_runs(recording, a, b, 1));
+}
+
 }  // namespace
 
 Mixing probe_with_made_up_rows(const Recording& recording, const Tensors& batch) {
+  // Dynamic quantization scales by the range of the whole batch, which changes only the rounding, but by a lot.
+  if (recording.is_quantized) return Mixing::absent;
+  if (recording.trusts_inputs) return Mixing::unknown;
   return probe(recording, made_up(batch, false), made_up(batch, true));
 }
 

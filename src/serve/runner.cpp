@@ -44,7 +44,7 @@ Runner::Runner(ServedFunction function, const Rows& example, Weights weights, co
       weights_(std::make_shared<const Weights>(std::move(weights))) {
   if (layout.count(example) == 0) fail("Evaluator: the example must have at least one row");
   for (const Tensor* x : example.tensors) row_.columns.push_back(host_data(*x));
-  if (function_.is_compiled) eagerly([&] { check_by_tracing(); });
+  if (function_.is_compiled && options.check_function) eagerly([&] { check_by_tracing(); });
 }
 
 Tensors Runner::example_batch(std::int64_t size, std::size_t device) const {
@@ -67,7 +67,7 @@ void Runner::check_by_tracing() {
 
 Element Runner::call(const Weights& weights, const Tensors& batch, std::size_t device, bool& recorded_a_program) {
   const void* const model = weights.models[device].get();
-  if (!check_.wants(batch, weights)) return function_.compute(model, batch);
+  if (!options.check_function || !check_.wants(batch, weights)) return function_.compute(model, batch);
   Element output;
   eagerly([&] {
     const auto flat = [&](const Tensors& inputs) { return (output = function_.compute(model, inputs)).tensors; };
@@ -87,6 +87,9 @@ Outcome Runner::run(std::span<const HostRows* const> parts, std::int64_t size, s
     const Span span(Activity::batch, [&] { return text("batch of ", size, " on ", options.devices[device]); }, rows);
     const Tensors batch = join_rows(layout, parts, size, options.devices[device]);
     outcome.output.emplace(call(*weights, batch, device, outcome.compiled_apart), size);
+  } catch (const CheckError&) {
+    outcome.error = std::current_exception();
+    outcome.failed_a_check = true;
   } catch (...) {
     outcome.error = std::current_exception();
   }
@@ -98,6 +101,7 @@ void Runner::warm_up() {
     for (const std::int64_t size : options.batch_sizes) {
       for (bool is_cold = true; is_cold;) {
         const Outcome outcome = run(std::array{&std::as_const(row_)}, size, device);
+        if (outcome.failed_a_check) break;  // It has compiled, and the example's values may be only zeros.
         if (outcome.error) std::rethrow_exception(outcome.error);
         is_cold = outcome.compiled_apart;
       }
@@ -106,6 +110,7 @@ void Runner::warm_up() {
 }
 
 std::int64_t Runner::publish(Weights weights) {
+  check_.judge(weights);
   std::shared_ptr<const Weights> replaced;  // Freed after the lock is released.
   const std::scoped_lock lock(mutex_);
   if (weights.key != weights_->key) {

@@ -53,8 +53,9 @@ Value Writer::elementwise(const Operation& operation, Values operands, const Typ
     default: break;
   }
   Value plain = write(name_in_stablehlo(op, x.dtype()), operands, result);
-  if (op == Op::mul && is_floating(x.dtype()) && target_.is_cpu) {
-    // XLA has LLVM fuse any product with a sum that is its only user, after which a * a - a * a is not 0.
+  if (is_floating(x.dtype()) && (op == Op::div || (op == Op::mul && target_.is_cpu))) {
+    // This hides the op from its user. XLA would multiply the divisors of a chain together, which can overflow, and has
+    // LLVM fuse a product with a sum, after which a * a - a * a is not 0.
     return select(compare("EQ", plain, plain), plain, constant(std::numeric_limits<double>::quiet_NaN(), x.dtype()));
   }
   if (op == Op::log1p && x.dtype() == f64) {

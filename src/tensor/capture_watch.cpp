@@ -28,7 +28,7 @@ std::unordered_set<CaptureWatch*> take_watches(std::atomic<bool>& watched) {
 }  // namespace
 
 constinit thread_local CaptureWatch* current_watch = nullptr;
-alignas(64) constinit std::atomic<std::uint32_t> trace_clock = 0;
+alignas(64) constinit std::atomic<std::uint32_t> trace_clock = 1;
 
 CaptureWatch::~CaptureWatch() {
   const std::scoped_lock lock(registry().mutex);

@@ -61,6 +61,7 @@ Step make_call(const FlatCustomOp& op, const Tensors& inputs) {
   ir::CallRules rules{.inputs = in.size(), .kernel_only = op.kernel_only};
   if (op.jvp) rules.forward = next_region(join(out, in));
   if (op.vjp) rules.backward = next_region(join(out, out));
+  if (!op.kernel_attributes.empty()) call = call.with(ir::Attr::message, op.kernel_attributes);
   if (op.kernel) {
     call.native = std::make_shared<const NativeKernel>(
         [kernel = op.kernel, count = in.size()](KernelInputs x, KernelOutputs y) { kernel(x.first(count), y); });

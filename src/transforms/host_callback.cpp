@@ -11,7 +11,7 @@
 namespace plait::detail {
 
 Tensors flat_host_callback(std::string name, const Tensors& like, std::function<Tensors(const Tensors&)> function,
-                           const Tensors& arguments, const std::vector<LeafText>& plain_arguments) {
+                           const Tensors& arguments, const std::string& plain_arguments) {
   const std::vector<Type> types = types_of(like);
   const auto kernel = [name, types, function = std::move(function)](KernelInputs inputs, KernelOutputs outputs) {
     const CaptureWatch::Scope unwatched(nullptr);
@@ -24,10 +24,7 @@ Tensors flat_host_callback(std::string name, const Tensors& like, std::function<
     for (std::size_t i = 0; i < results.size(); ++i) results[i].copy_to(outputs[i].data, types[i].dtype);
   };
   ir::Operation callback = ir::callback(std::move(name), types, std::make_shared<const NativeKernel>(kernel));
-  // They are fixed in the kernel, where a second trace could not tell that one has changed.
-  std::string plain;
-  for (const LeafText& leaf : plain_arguments) plain += (plain.empty() ? "" : ", ") + leaf.value;
-  if (!plain.empty()) callback = callback.with(ir::Attr::message, std::move(plain));
+  if (!plain_arguments.empty()) callback = callback.with(ir::Attr::message, plain_arguments);
   return emit_all(callback, arguments);
 }
 

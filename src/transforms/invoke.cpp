@@ -156,7 +156,7 @@ ir::ProgramPtr with_verdict(const ir::Program& program) {
 
 /// A module has one parameter for each tensor, so a number that was passed for one is no more than that `f32`.
 ir::ProgramPtr with_rounded_numbers(const Specialization& trace, const Arguments& arguments) {
-  const ir::ProgramPtr program = trace.program();
+  ir::ProgramPtr program = trace.program();
   if (trace.number_uses.empty()) return program;
   ir::Builder builder;
   ir::Values inputs = builder.parameters(program->parameter_types());

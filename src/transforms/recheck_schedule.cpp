@@ -28,7 +28,7 @@ void RecheckSchedule::failed() {
 void RecheckSchedule::passed(Clock::duration taken) {
   has_failed_ = false;
   is_claimed_ = false;
-  if (rechecks_ < rechecks_in_a_row && ++rechecks_ < rechecks_in_a_row) return;
+  if (++rechecks_ < rechecks_in_a_row) return;
   const std::int64_t affordable = call_time_per_recheck_time * taken.count() / call_time_ + 1;
   interval_ = std::min(2 * interval_, affordable);
   stride_ = interval_ / strides_in_an_interval + 1;

@@ -3,6 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
+#include <unordered_set>
+#include <utility>
 
 namespace plait::detail {
 
@@ -59,9 +62,29 @@ class RecheckSchedule {
   alignas(64) std::atomic<std::int64_t> calls_ = 0;
   std::atomic<std::int64_t> interval_ = 1;
   std::atomic<bool> is_claimed_ = false;
-  std::atomic<int> rechecks_ = 0;
+  std::atomic<std::int64_t> rechecks_ = 0;
   /// The quickest call that was timed, since the others may have compiled or waited.
   std::atomic<Clock::rep> call_time_ = Clock::duration::max().count();
+};
+
+/// While one lives, each cached callee that this thread meets is rechecked once, since a new trace or a file would
+/// inherit its mistake and a recheck would miss it.
+class CalleeRechecks {
+ public:
+  CalleeRechecks() : outer_(std::exchange(current, current != nullptr ? current : this)) {}
+  CalleeRechecks(const CalleeRechecks&) = delete;
+  CalleeRechecks& operator=(const CalleeRechecks&) = delete;
+  ~CalleeRechecks() { current = outer_; }
+
+  /// Whether this is the first meeting.
+  bool meet(const std::shared_ptr<const void>& callee) { return met_.insert(callee).second; }
+
+  /// The outermost, or null.
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local CalleeRechecks* current = nullptr;
+
+ private:
+  CalleeRechecks* outer_;
+  std::unordered_set<std::shared_ptr<const void>> met_;
 };
 
 }  // namespace plait::detail

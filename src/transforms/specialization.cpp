@@ -191,10 +191,15 @@ std::string Specialization::difference_from(const Specialization& earlier) const
   return "the variables or generators in the arguments alias each other, or captured ones, in another way";
 }
 
-const LeafText* Specialization::sole_difference_from(const Specialization& earlier) const {
-  const auto [now, before] = std::ranges::mismatch(leaves, earlier.leaves);
-  if (now == leaves.end() || before == earlier.leaves.end()) return nullptr;
-  return std::equal(now + 1, leaves.end(), before + 1, earlier.leaves.end()) ? &*now : nullptr;
+const LeafText* Specialization::changed_number(const Specialization& earlier) const {
+  if (leaves.size() != earlier.leaves.size()) return nullptr;
+  const LeafText* found = nullptr;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (leaves[i] == earlier.leaves[i]) continue;
+    if (leaves[i].kind == LeafText::Kind::other) return nullptr;
+    if (found == nullptr || leaves[i].kind > found->kind) found = &leaves[i];
+  }
+  return found;
 }
 
 Closure Specialization::closure_for(const Arguments& arguments) const {

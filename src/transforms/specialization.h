@@ -52,8 +52,9 @@ struct Specialization {
   /// Why a call that `earlier` could not serve needed this trace.
   std::string difference_from(const Specialization& earlier) const;
 
-  /// The only leaf of the arguments that differs from those of `earlier`, or null.
-  const LeafText* sole_difference_from(const Specialization& earlier) const;
+  /// If the arguments differ from those of `earlier` in nothing but plain numbers, one of those: a float if there is
+  /// one.
+  const LeafText* changed_number(const Specialization& earlier) const;
 
   /// The closure with the variables and generators of one call in place.
   Closure closure_for(const Arguments& arguments) const;

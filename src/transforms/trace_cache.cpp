@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <list>
 #include <mutex>
+#include <set>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "base/spin.h"
 #include "plait/transforms/jit.h"
@@ -73,9 +73,6 @@ class alignas(64) Shelf {
   std::array<Entry, 6> entries_;
 };
 
-/// While this thread rechecks a trace, the callees that it has rechecked too. Each is cached, and may be the stale one.
-[[gnu::tls_model("initial-exec")]] constinit thread_local std::unordered_set<Found>* rechecked_callees = nullptr;
-
 std::size_t thread_number() {
   static std::atomic<std::size_t> threads_seen = 0;
   [[gnu::tls_model("initial-exec")]] thread_local std::size_t number = 0;
@@ -134,7 +131,7 @@ class TraceCache::Table {
   bool is_due(const Found& trace, bool reported) const {
     const bool checks_all = checking_captures.load(std::memory_order_relaxed);
     if (!options_.recheck_captures && !checks_all) return false;
-    if (rechecked_callees != nullptr) return rechecked_callees->insert(trace).second;
+    if (CalleeRechecks::current != nullptr) return CalleeRechecks::current->meet(trace);
     return checks_all || trace->rechecks.has_failed() || (reported && trace->rechecks.claim());
   }
 
@@ -142,12 +139,11 @@ class TraceCache::Table {
   [[gnu::cold, gnu::noinline]] bool recheck(const Specialization& cached, const Arguments& arguments, Body body,
                                             int replicas) const {
     const auto started = RecheckSchedule::Clock::now();
-    std::unordered_set<Found> callees;
-    auto* const outer = std::exchange(rechecked_callees, rechecked_callees != nullptr ? rechecked_callees : &callees);
     std::optional<std::string> difference;
     std::exception_ptr error;
     cached.watch.reopen();
     try {
+      const CalleeRechecks callees;
       const Found fresh = specialize(options_, function_, arguments, body, replicas);
       difference = trace_difference(cached, *fresh, arguments);
       // A handle that the body assigns to has just lost its mark.
@@ -156,7 +152,6 @@ class TraceCache::Table {
       error = std::current_exception();
     }
     cached.watch.close();
-    rechecked_callees = outer;
     if (error) {
       cached.rechecks.failed();
       std::rethrow_exception(error);
@@ -190,7 +185,9 @@ class TraceCache::Table {
     Found trace;
     std::exception_ptr error;
     try {
+      const CalleeRechecks callees;
       trace = specialize(options_, function_, arguments, body, replicas);
+      CalleeRechecks::current->meet(trace);
     } catch (...) {
       error = std::current_exception();
     }
@@ -214,12 +211,14 @@ class TraceCache::Table {
     }
     if (trace->watch.is_stale()) {
       last_miss_ = "something that it captures was replaced while it was traced, so its trace cannot be kept";
-      return;
+      return count_stale_capture();
     }
     const auto alike = std::ranges::find_if(traces_, [&](const Found& other) { return other->key == trace->key; });
     last_miss_ = traces_.empty() ? "there was no trace yet"
                                  : trace->difference_from(alike != traces_.end() ? **alike : *traces_.front());
-    if (!traces_.empty()) count_change(trace->sole_difference_from(*traces_.front()));
+    if (alike != traces_.end() && (*alike)->watch.is_stale()) count_stale_capture();
+    if (const LeafText* number = traces_.empty() ? nullptr : trace->changed_number(*traces_.front()))
+      count_change(*number);
     traces_.push_front(trace);
     for (auto next = traces_.begin(); next != traces_.end();) {
       const auto candidate = next++;
@@ -229,16 +228,22 @@ class TraceCache::Table {
   }
 
   /// A number that keeps changing, such as an annealed rate, costs a trace and a compilation in each call.
-  void count_change(const LeafText* changed) {
-    if (changed == nullptr || changed->kind == LeafText::Kind::other) return;
+  void count_change(const LeafText& number) {
     // Many functions are rightly traced for each of some dozens of integers.
-    const int too_many = changed->kind == LeafText::Kind::floating ? 8 : 64;
-    if (++changes_[changed->path] != too_many) return;
-    const std::string message =
-        text("plait: ", function_, " has been traced again ", too_many, " times because argument ", changed->path,
-             " keeps changing. A plain number selects a trace; make it a Tensor, and one trace serves all values\n");
-    std::fputs(message.c_str(), stderr);
+    const std::size_t too_many = number.kind == LeafText::Kind::floating ? 8 : 64;
+    std::set<std::string>& seen = values_seen_[number.path];
+    if (seen.size() == too_many || !seen.insert(number.value).second || seen.size() < too_many) return;
+    say(text("has been traced for ", too_many, " values of argument ", number.path,
+             ". A plain number selects a trace; make it a Tensor, and one trace serves all values"));
   }
+
+  void count_stale_capture() {
+    if (++stale_captures_ != 16) return;
+    say("keeps being traced again because a tensor that it captures, or a setting such as a dropout rate, keeps "
+        "changing. Pass the tensor as an argument or keep it in a Variable, and change settings less often");
+  }
+
+  void say(std::string_view remark) const { std::fputs(text("plait: ", function_, " ", remark, "\n").c_str(), stderr); }
 
   std::array<Shelf, 32> shelves_;
   const JitOptions options_;
@@ -249,8 +254,9 @@ class TraceCache::Table {
   std::list<Found> traces_;
   std::list<const Arguments*> in_progress_;
   std::int64_t trace_count_ = 0;
-  /// How often each argument, by its path, was all that a new trace differed in.
-  std::unordered_map<std::string, std::int64_t> changes_;
+  std::int64_t stale_captures_ = 0;
+  /// By the path of the argument.
+  std::unordered_map<std::string, std::set<std::string>> values_seen_;
   std::string last_miss_ = "it has not been traced";
 };
 
@@ -263,12 +269,23 @@ Found TraceCache::find(const Arguments& arguments, Body body, int replicas) {
   return table_->find(arguments, body, replicas);
 }
 
+Found TraceCache::find_rechecked(const Arguments& arguments, Body body) {
+  const CalleeRechecks all;
+  return find(arguments, body);
+}
+
 std::int64_t TraceCache::trace_count() const { return table_->trace_count(); }
 std::string TraceCache::last_miss() const { return table_->last_miss(); }
 
 std::string to_string(Origin origin) {
   const std::string_view path = origin.file;
   return text(path.substr(path.rfind('/') + 1), ":", origin.line);
+}
+
+std::string values_text(const std::vector<LeafText>& leaves) {
+  std::string joined;
+  for (const LeafText& leaf : leaves) joined += (joined.empty() ? "" : ", ") + leaf.value;
+  return joined;
 }
 
 Tensor placeholder() {

@@ -92,6 +92,7 @@ int main() {
   io::save("", given<HidesBase>());                                       // must list every field
   io::save("", given<TwoBases>());                                        // several bases in PLAIT_BASES
   io::save("", std::tie(given<nn::Dense>(), given<Options>()));           // cannot be saved or loaded
+  io::save("", given<With<std::pair<nn::Adam, Options>>>());              // cannot be saved or loaded
   nn::Adam(given<Hidden>(), 0.1).update(given<Hidden>(), grad(given<Hidden>(), [] { return ones({}); }));  // PLAIT_SKIP
   jit(identity)(given<Hidden>());                                         // could hide a variable
   vmap(identity)(given<Hidden>());                                        // could hide a variable

@@ -178,5 +178,32 @@ TEST(Distribute, SharesAddUpToTheMeanEvenIfThePaddingIsNan) {
   EXPECT_REFUSED(shards[0].share_of_mean(tensor(1.0)), "a row for each", "Reduction::none");
 }
 
+TEST(Dataset, MapsWithOneTypeOfFunctionStayInStep) {
+  const auto shuffled = numbers(20).shuffle(20, 1);
+  const auto adding = [](int number) { return [number](const Tensor& x) { return x + number - number; }; };
+  using Erased = std::function<Tensor(const Tensor&)>;
+  EXPECT_EQ(drain(shuffled.map(&positive).iterate()), drain(shuffled.map(&stop_gradient).iterate()));
+  EXPECT_EQ(drain(shuffled.map(Erased(adding(1))).iterate()), drain(shuffled.map(Erased(adding(2))).iterate()));
+  const Ints first = drain(shuffled.map(adding(1)).iterate());
+  EXPECT_EQ(drain(shuffled.map(adding(2)).iterate()), first);
+  EXPECT_NE(drain(shuffled.map(adding(1)).iterate()), first);
+}
+
+TEST(Dataset, AFixedPassDoesNotRewindTheEpochs) {
+  const auto shuffled = numbers(20).shuffle(20, 1);
+  for (int epoch = 0; epoch < 4; ++epoch) {
+    EXPECT_EQ(shuffled.iterate().position().epoch, epoch);
+    shuffled.take(1).iterate({.epoch = 0});
+  }
+}
+
+TEST(Dataset, AShuffleThatIsNeverRedoneKeepsItsSplit) {
+  const auto half = numbers(20).shuffle(20, 1, data::Reshuffle::never).shard(2, 0).shuffle(10, 2);
+  Ints first = drain(half.iterate()), second = drain(half.iterate());
+  EXPECT_NE(first, second);
+  std::ranges::sort(first), std::ranges::sort(second);
+  EXPECT_EQ(first, second);
+}
+
 }  // namespace
 }  // namespace plait

@@ -197,5 +197,47 @@ TEST(Check, DoesNotHideANanFromFindNan) {
   EXPECT_TRUE(report.starts_with("sqrt made a NaN") && report.ends_with("diverged")) << report;
 }
 
+ON_EACH_BACK_END(Groups);
+
+TEST_P(Groups, StopTogetherAtAFailedCheck) {
+  int saves = 0;
+  const auto loop = jit([](Tensor x) {
+    check(x > 0, "not positive");
+    return while_loop([](Tensor z) { return z < 100; }, [](Tensor z) { return z * 2; }, min(x));
+  });
+  const auto save = jit([&](Tensor x) {
+    check(x > 0, "first");
+    host_callback("save", [&](Tensor) { ++saves; }, x);
+    check(x > 1, "second");
+  });
+  const auto twice = jit([](Tensor x) { check(x > 0, "first"), check(x > 1, "second"); });
+  for (const Replicas& group : groups()) {
+    EXPECT_REFUSED(data_parallel(loop, group)(tensor({1, 2, 3, 0})), "not positive");
+    EXPECT_REFUSED(data_parallel(save, group)(tensor({1, 2, 3, 0})), "first");
+    EXPECT_REFUSED(data_parallel(twice, group)(tensor({1, 2, 3, 0})), "first");
+  }
+  EXPECT_EQ(saves, 0);
+}
+
+TEST_P(Groups, DoNotFailOnRowsThatBatchNormMasks) {
+  const nn::BatchNorm norm(2);
+  const auto step = jit([&](const data::Shard<Tensor>& shard) {
+    const Tensor y = norm(shard.examples, nn::train, shard.mask);
+    check(isfinite(y / vector_norm(y, -1, keepdims)), "a row has no direction");
+  });
+  const Replicas group(all);
+  EXPECT_NO_THROW(group.run(step, data::distribute(reshape(square(arange(10, f32)), {5, 2}), group)));
+}
+
+TEST(ForwardRules, CheckUnderReverseModeToo) {
+  const Tensor table = tensor({1.0, 2.0});
+  const auto op = custom_op("acme.pick", [](Tensor x, Tensor) {
+                    return x;
+                  }).with_jvp([&](Tensor, Tensor i, Tensor, const std::vector<Tensor>& t) { return t[0] * table[i]; });
+  const auto slope = jit(grad([&](Tensor x, Tensor i) { return op(x, i); }));
+  EXPECT_EQ(slope(1.0, tensor(1)).item<float>(), 2);
+  EXPECT_REFUSED(slope(1.0, tensor(9)), "index 9");
+}
+
 }  // namespace
 }  // namespace plait

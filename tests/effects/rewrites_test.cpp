@@ -43,5 +43,12 @@ TEST_P(Rewrites, FoldNoScaleThatWouldLeaveTheRange) {
   }
 }
 
+ON_EACH_BACK_END(Divisions);
+
+TEST_P(Divisions, KeepTheirOrder) {
+  const auto twice = jit([](Tensor x, Tensor y) { return x / y / y; });
+  EXPECT_TRUE(is_close(twice(on({0.0, 1e-30}), on({1e-30, 1e-30})), tensor({0.0, 1e30})));
+}
+
 }  // namespace
 }  // namespace plait

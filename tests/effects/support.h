@@ -45,7 +45,7 @@ class OnEachBackEnd : public testing::TestWithParam<std::string> {
 };
 
 #define ON_EACH_BACK_END(Suite)                                                   \
-  class Suite : public OnEachBackEnd {};                                          \
+  using Suite = OnEachBackEnd;                                                    \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "plugin", "worker"), \
                            [](const auto& test) { return test.param; })
 

@@ -202,5 +202,26 @@ TEST(MaskedBranches, AddNoNanToASharedGradient) {
   EXPECT_TRUE(is_close(jit(grad(loss))(1.0), tensor(1.0)));
 }
 
+TEST(MaskedBranches, AddNoNanThroughAProduct) {
+  const auto loss = [](Tensor w) {
+    const auto one = [&](Tensor row) {
+      return cond(row[0] > 0, [&] { return sum(matmul(log(row), w)); }, [] { return tensor(0.0); });
+    };
+    return sum(vmap(one)(tensor({{1.0, 2.0}, {-1.0, -2.0}})));
+  };
+  const Tensor expected = tensor({{0.0, 0.0}, {std::log(2.0), std::log(2.0)}});
+  EXPECT_TRUE(is_close(grad(loss)(ones({2, 2})), expected));
+  EXPECT_TRUE(is_close(jit(grad(loss))(ones({2, 2})), expected));
+}
+
+TEST(MaskedKeys, AddNoNanToTheProjections) {
+  const nn::MultiHeadAttention layer(2, 1, random::Generator(0));
+  const Tensor x = tensor({{1.0, 2.0}, {0.5, -1.0}, {std::nan(""), 0.0}});
+  const NamedTensors gradients =
+      grad(layer, [&] { return sum(layer(x, {.mask = tensor({true, true, false})})[slice(0, 2)]); });
+  const NamedTensors expected = grad(layer, [&] { return sum(layer(x[slice(0, 2)])); });
+  for (const auto& [path, gradient] : gradients) EXPECT_TRUE(is_close(gradient, expected.at(path))) << path;
+}
+
 }  // namespace
 }  // namespace plait::nn

@@ -192,5 +192,16 @@ TEST(OnnxWeights, ACheckpointOfPlait01OpensWhole) {
                  "missing: \"0.epsilon\", \"1.slots.m.first_moment\"");
 }
 
+TEST(OnnxWeights, PrunedAndClippedMatricesAreWeightsAndSmallLiteralsAreNot) {
+  const Tensor dense = noise({16, 16});
+  EXPECT_TRUE(trains("y = MatMul(x, $)", where(abs(dense) < 0.1, 0, 0.9 * dense / max(abs(dense))), "onnx::MatMul_4"));
+  EXPECT_TRUE(trains("y = MatMul(x, $)", clip(4 * dense, -1, 1), "onnx::MatMul_4"));
+  EXPECT_TRUE(trains("a = MatMul(x, m) y = Sub(a, $)", noise({8, 16}), "centers"));
+  EXPECT_FALSE(trains("y = Conv(x, $)", full({1, 1, 3, 3}, 1.0 / 9)));
+  EXPECT_FALSE(trains("y = Mul(x, $)", tensor({1.0, 0.0, 1.0, 1.0}), "legal"));
+  EXPECT_FALSE(trains("y = Mul(x, $)", tensor({0.299, 0.587, 0.114}), "val_2"));
+  EXPECT_FALSE(trains("y = Mul(x, $)", noise({16}), "inv_std"));
+}
+
 }  // namespace
 }  // namespace plait::onnx

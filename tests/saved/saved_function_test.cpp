@@ -145,5 +145,20 @@ TEST_F(Saved, AnInconsistentFileIsRefusedWithTheCause) {
   EXPECT_REFUSED(SavedFunction(source_path("tests/nn/torch_reference.safetensors")), "no function");
 }
 
+TEST(Saving, RechecksWhatItTraces) {
+  double factor = 2;
+  const auto scale = jit([&](Tensor x) { return x * factor; });
+  for (int call = 0; call < 100; ++call) scale(tensor(1.0));
+  factor = 3;
+  EXPECT_REFUSED(Signature(scale, tensor(1.0)), "has changed");
+  EXPECT_REFUSED(scale.stablehlo(tensor(1.0)), "has changed");
+}
+
+TEST(AnyBatch, RefusesAFunctionThatMixesRows) {
+  const ScratchFolder folder;
+  save_function(folder.path("f.plait"), {Signature([](Tensor x) { return x - mean(x); }, zeros({4}))});
+  EXPECT_REFUSED(SavedFunction(folder.path("f.plait")).for_any_batch(), "other rows");
+}
+
 }  // namespace
 }  // namespace plait

@@ -177,5 +177,29 @@ TEST(HostCalls, AreRefusedWhileTracing) {
   EXPECT_EQ(grad([&](Tensor x) { return sum(x * buffer.sample(1, 0)); })(tensor(1.0)).item<int>(), 4);
 }
 
+TEST(BadRequests, FailNoOtherInTheirBatch) {
+  const Tensor table = arange(10) * 2;
+  const serve::Evaluator evaluator(jit([&](Tensor ids) { return table[ids]; }), tensor({0}),
+                                   {.max_batch = 5, .max_wait = std::chrono::seconds(60)});
+  std::vector<std::future<serve::Result<Tensor>>> answers;
+  for (const int id : {3, 999, 4, 5, 77}) answers.push_back(evaluator.submit(tensor({id})));
+  EXPECT_REFUSED(answers[1].get(), "999");
+  EXPECT_REFUSED(answers[4].get(), "77");
+  for (const auto& [i, value] : {std::pair(0, 6), {2, 8}, {3, 10}})
+    EXPECT_EQ(answers[i].get().output.item<int>(), value);
+  EXPECT_EQ(evaluator.statistics().failed, 2);
+}
+
+TEST(BadFunctions, AreFoundAmongNeighboursAndWhenPublished) {
+  const auto pairs = jit([](Tensor x) { return reshape(flip(reshape(x, {-1, 2}), 1), x.shape()); });
+  EXPECT_REFUSED(serve::Evaluator(pairs, zeros({1})), "mixes rows");
+  EXPECT_NO_THROW(serve::Evaluator(pairs, zeros({1}), {.check_function = false}));
+
+  const nn::Dense live(2, 2, random::Generator(0));
+  const auto forward = jit([&](const nn::Dense& given, Tensor x) { return live(given(x)); });
+  const serve::Evaluator evaluator(forward, nn::clone(live), zeros({1, 2}));
+  EXPECT_REFUSED(evaluator.publish(live), "captures the live variable");
+}
+
 }  // namespace
 }  // namespace plait::serve

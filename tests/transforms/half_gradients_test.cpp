@@ -43,5 +43,18 @@ TEST_P(HalfGradients, OfAValueThatALoopInCppReads) {
 
 INSTANTIATE_TEST_SUITE_P(DTypes, HalfGradients, testing::Values(bf16, f16));
 
+TEST(HalfGradients, StayWideThroughOpsThatMoveData) {
+  using State = std::pair<Tensor, Tensor>;
+  const auto loss = [](Tensor buffer, bool by_concat) {
+    const auto step = [&](const State& s) {
+      const Tensor next =
+          by_concat ? concat({s.first[slice(0, 1)], zeros({1}, bf16)}) : index_update(s.first, {tensor(1)}, 0);
+      return State(next, s.second + astype(s.first[0], f32));
+    };
+    return scan(step, State(buffer, tensor(0.0)), 4096).second;
+  };
+  for (const bool by_concat : {false, true}) EXPECT_EQ(grad(loss)(ones({2}, bf16), by_concat)[0].item<float>(), 4096);
+}
+
 }  // namespace
 }  // namespace plait

@@ -78,6 +78,25 @@ TEST(Rechecks, FindAValueThatIsOnlyReturnedOrHandedToTheHost) {
   EXPECT_REFUSED(printed(1), "in epoch 3", "in epoch 4");
 }
 
+TEST(Rechecks, FindAKernelsAttribute) {
+  const auto fill = kernel_op(
+      "acme.fill", [](Tensor x, int /*value*/) { return x; },
+      [](KernelInputs /*in*/, KernelOutputs out, int value) { out[0].elements<int>()[0] = value; });
+  int value = 1;
+  const auto f = jit([&](Tensor x) { return fill(x, value); });
+  f(0);
+  value = 5;
+  EXPECT_REFUSED(f(0), "acme.fill", "has changed");
+}
+
+TEST(Rechecks, KeepAStaleCalleeOutOfANewCaller) {
+  int factor = 2;
+  const auto inner = jit("inner", [&](Tensor x) { return x * factor; });
+  call_again(100, [&] { inner(1); });
+  factor = 4;
+  EXPECT_REFUSED(jit([&](Tensor x) { return inner(x); })(1), "inner", "has changed");
+}
+
 TEST(Rechecks, RunNothingAndThinOut) {
   const random::Generator generator(0);
   const Variable calls(tensor(0));
@@ -110,6 +129,17 @@ TEST(ChangingArguments, AreReportedOnce) {
   const std::string said = testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::ranges::count(said, '\n'), 1);
   for (const char* part : {"anneal", "argument 1", "make it a Tensor"}) EXPECT_NE(said.find(part), std::string::npos);
+}
+
+TEST(ChangingArguments, AreReportedInPairsAndAsSettings) {
+  nn::Dropout dropout(0.5, random::Generator(0));
+  const auto pair = jit([](Tensor x, int step, double rate) { return x * rate + step; });
+  const auto thin = jit([&](Tensor x) { return dropout(x, nn::train); });
+  testing::internal::CaptureStderr();
+  for (int step = 0; step < 20; ++step, dropout.rate *= 0.9) pair(1.0, step, dropout.rate), thin(1.0);
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(said, '\n'), 2);
+  for (const char* part : {"argument 2", "dropout rate"}) EXPECT_NE(said.find(part), std::string::npos);
 }
 
 TEST(ChangingArguments, AreNotReportedWhileTheyTakeAFewValues) {

@@ -55,12 +55,52 @@ TEST_F(Settings, OfNorms) {
   expect_noticed([&] { return group(x); }, [&] { group.groups = 1; });
   RmsNorm rms(4);
   expect_noticed([&] { return rms(x); }, [&] { rms.epsilon = 1; });
+  LayerNorm layer(4);
+  expect_noticed([&] { return layer(x); }, [&] { layer.epsilon = 1; });
+}
+
+TEST_F(Settings, OfAttention) {
+  MultiHeadAttention attention(4, 2, generator);
+  expect_noticed([&] { return attention(x); }, [&] { attention.heads = 1; });
+  expect_noticed([&] { return attention.cross(x, x + 1); }, [&] { attention.heads = 4; });
+}
+
+TEST_F(Settings, OfTheBodysOwnConstantsEndNoTrace) {
+  const auto rate = jit([](Tensor step) {
+    constexpr Schedule schedule{.warmup_steps = 2};
+    return schedule(step);
+  });
+  for (int call = 0; call < 3; ++call) rate(0);
+  EXPECT_EQ(rate.trace_count(), 1);
+}
+
+TEST_F(Settings, InSkippedFieldsOfAnArgumentSelectTheTrace) {
+  struct Policy {
+    std::function<Tensor(const Tensor&)> activation = relu;
+    const Gain* gain = nullptr;
+    Dropout dropout;
+    int turns = 0;
+    PLAIT_FIELDS();
+    PLAIT_SKIP(activation, gain, dropout, turns);
+    Tensor operator()(const Tensor& y) const { return roll(dropout((*gain)(activation(y)), train), turns, 1); }
+  };
+  const Gain two(2), three(3);
+  Policy policy{.gain = &two, .dropout = {0, generator}};
+  const auto run = jit({.recheck_captures = false}, [](const Policy& p, Tensor y) { return p(y); });
+  for (const auto& change : std::vector<std::function<void()>>{
+           [] {}, [&] { policy.activation = silu; }, [&] { policy.gain = &three; }, [&] { policy.turns = 1; },
+           [&] { policy.activation = [](const Tensor& y) { return -y; }; }, [&] { policy.dropout.rate = 1; }}) {
+    change();
+    EXPECT_TRUE(is_close(run(policy, x), policy(x)));
+  }
 }
 
 TEST_F(Settings, OfASchedule) {
   constexpr Schedule constant{.warmup_steps = 2};
   Schedule schedule = constant;
   expect_noticed([&] { return schedule(tensor(0)); }, [&] { schedule.warmup_steps = 4; });
+  static constinit Schedule global{.warmup_steps = 2};
+  expect_noticed([&] { return global(tensor(0)); }, [&] { global.warmup_steps *= 2; });
 }
 
 TEST_F(Settings, OfAnObjectThatTheBodyCopies) {

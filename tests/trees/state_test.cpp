@@ -78,6 +78,38 @@ TEST_F(LostState, TheNumbersOfARunAreStateAndThoseOfAModelAreNot) {
   EXPECT_EQ(run.step, 9);
 }
 
+TEST_F(LostState, ARecordWithAGeneratorOrATensorIsNoModel) {
+  struct Progress {
+    int step = 0;
+    random::Generator generator{0};
+    Tensor best = tensor(1.0);
+    PLAIT_FIELDS(step, generator, best);
+  };
+  io::save(path, std::tuple(model, Progress{.step = 9}));
+  Progress progress;
+  io::load(path, std::tie(other, progress));
+  EXPECT_EQ(progress.step, 9);
+}
+
+TEST_F(LostState, ACounterInsideAModelIsReported) {
+  struct Counted {
+    Gain gain;
+    int depth = 2, step = 0;
+    PLAIT_FIELDS(gain, depth, step);
+  } counted;
+  io::save(path, Counted{.step = 9}, {{"note", "mine"}});
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(io::load(path, counted), (io::Metadata{{"note", "mine"}}));
+  EXPECT_NE(testing::internal::GetCapturedStderr().find(": \"step\" (0, saved as \"9\")."), std::string::npos);
+}
+
+TEST_F(LostState, ATemporaryCopyIsNotLoadedInto) {
+  io::save(path, std::tuple(model, 2));
+  EXPECT_REFUSED(io::load(path, std::pair(other, 0)), "temporary", "std::tie");
+  EXPECT_EQ(other.value(), 5);
+  EXPECT_REFUSED(map_tensors(model, other, add), "no tensor", "polyak_update");
+}
+
 TEST_F(LostState, ALoadThatDoesNotFitChangesNoNumber) {
   int step = 1;
   io::save(path, std::tuple(model, 2.5));
@@ -128,6 +160,22 @@ TEST_F(LostState, ALossMustDependOnTheModel) {
   EXPECT_REFUSED(jit(of_other)(), "depends on no trainable variable");
   EXPECT_REFUSED(grad(model, [&] { return square(outside); }), "inside the function");
   EXPECT_EQ(grad(std::tie(model, other), [&] { return other(tensor(1.0)); }).at("0.weight").item<float>(), 0);
+}
+
+TEST_F(LostState, APartialLoadMustLoadSomething) {
+  io::save(path, std::tie(model));
+  EXPECT_REFUSED(io::load(path, other, {.allow_missing = true, .allow_extra = true}), "nothing was loaded", "0.weight");
+}
+
+TEST_F(LostState, ATiedVariableLoadsUnderAnyOfItsPaths) {
+  io::load_state(std::tie(other, other), {{"1.weight", tensor(7.0)}});
+  EXPECT_EQ(other.value(), 7);
+}
+
+TEST_F(LostState, CopyingWeightsRefusesTensorsThatWouldStayBehind) {
+  EXPECT_REFUSED(nn::copy_weights(std::pair(model, tensor(1)), std::pair(other, tensor(2))), "differ in 1");
+  nn::copy_weights(std::pair(model, tensor(1)), std::pair(other, tensor(1)));
+  EXPECT_EQ(other.value(), 3);
 }
 
 }  // namespace

@@ -13,6 +13,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// What a failed `check` throws, as an index out of range does: the fault is in the values, not in the program.
+class CheckError : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 void append_text(std::string& text, std::string_view part);

@@ -47,6 +47,9 @@ class Iterator {
 /// What `batch` does with the examples that are left over at the end.
 enum class Remainder : bool { drop, keep };
 
+/// Whether a shuffle has a new order in each epoch. One that a split follows must not, or the parts would mix.
+enum class Reshuffle : std::uint8_t { each_epoch, never };
+
 /// A recipe for a sequence of trees of type `T`. The recipe never changes, and each stage returns a new one.
 /// An element depends only on its `Position`: never on timing, on threads or on what was read before.
 template <class T>
@@ -58,7 +61,7 @@ class Dataset {
   /// different elements of the final dataset. `function` must be safe to call from several threads at once.
   template <class F>
   auto map(F function, int threads = 1) const {
-    return mapped([function](T element, std::uint64_t /*key*/) { return function(std::move(element)); }, threads, {});
+    return mapped(without_key(function), detail::identity_of(function), threads, {});
   }
 
   /// A `map` with `function(element, generator)`. The generator depends only on `seed` and the element's position,
@@ -68,13 +71,13 @@ class Dataset {
     const auto seeded = [function](T element, std::uint64_t key) {
       return function(std::move(element), random::Generator(key));
     };
-    return mapped(seeded, threads, seed);
+    return mapped(seeded, detail::identity_of(function), threads, seed);
   }
 
   /// Draws each element at random from a buffer of the next `buffer_size`. The buffer holds only positions, at most
   /// 2^27 of them, so `shuffle(size(), seed)` is a cheap full shuffle.
-  Dataset shuffle(std::int64_t buffer_size, std::uint64_t seed) const {
-    return Dataset(pipeline_.shuffle(buffer_size, seed));
+  Dataset shuffle(std::int64_t buffer_size, std::uint64_t seed, Reshuffle when = Reshuffle::each_epoch) const {
+    return Dataset(pipeline_.shuffle(buffer_size, seed, when == Reshuffle::each_epoch));
   }
 
   /// Stacks each `size` elements along a new first axis.
@@ -97,13 +100,16 @@ class Dataset {
 
   /// Splits each batch over `group`, for `Replicas::run`. A short last batch gets the same shapes as the others.
   Dataset<PerReplica<Shard<T>>> distribute(const Replicas& group) const {
-    return map([group, rows = pipeline_.batch_size()](const T& batch) { return data::distribute(batch, group, rows); });
+    const auto deal = [group, rows = pipeline_.batch_size()](const T& batch) {
+      return data::distribute(batch, group, rows);
+    };
+    return mapped(without_key(deal), group.size(), 1, {});
   }
 
   /// Keeps of each batch the rows of this process's replicas, for `data_parallel`. Later stages then work on those
   /// alone, and every rank has the same number of batches.
   Dataset<PerReplica<T>> split(const Replicas& group) const {
-    return map([group](const T& batch) { return data::split(batch, group); });
+    return mapped(without_key([group](const T& batch) { return data::split(batch, group); }), group.size(), 1, {});
   }
 
   /// The number of elements in an epoch, or `endless`.
@@ -116,11 +122,16 @@ class Dataset {
 
  private:
   template <class F>
-  auto mapped(F function, int threads, std::optional<std::uint64_t> seed) const {
+  static auto without_key(const F& function) {
+    return [function](T element, std::uint64_t /*key*/) { return function(std::move(element)); };
+  }
+
+  template <class F>
+  auto mapped(F function, std::optional<std::uint64_t> identity, int threads, std::optional<std::uint64_t> seed) const {
     const auto erased = [function](const detail::Element& element, std::uint64_t key) {
       return detail::Element::of(function(element.as<T>(), key));
     };
-    return Dataset<std::invoke_result_t<F, T, std::uint64_t>>(pipeline_.map(erased, threads, seed));
+    return Dataset<std::invoke_result_t<F, T, std::uint64_t>>(pipeline_.map(erased, identity, threads, seed));
   }
 
   detail::Pipeline pipeline_;

@@ -5,6 +5,8 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -58,9 +60,10 @@ class Pipeline {
 
   explicit Pipeline(Element rows);
 
-  /// With a `seed`, the function is a random one.
-  Pipeline map(Mapper function, int threads, std::optional<std::uint64_t> seed) const;
-  Pipeline shuffle(std::int64_t buffer_size, std::uint64_t seed) const;
+  /// Functions of one type and one `identity` share a count of epochs. With a `seed`, the function is a random one.
+  Pipeline map(Mapper function, std::optional<std::uint64_t> identity, int threads,
+               std::optional<std::uint64_t> seed) const;
+  Pipeline shuffle(std::int64_t buffer_size, std::uint64_t seed, bool each_epoch) const;
   Pipeline batch(std::int64_t size, bool keep_remainder) const;
   Pipeline repeat(std::int64_t count) const;
   Pipeline shard(std::int64_t count, std::int64_t index) const;
@@ -87,6 +90,20 @@ class Pipeline {
   int threads_ = 0;
   std::int64_t lookahead_ = 0;
 };
+
+/// What tells a function from others of its type, if that can be known.
+template <class F>
+std::optional<std::uint64_t> identity_of([[maybe_unused]] const F& function) {
+  if constexpr (std::is_empty_v<F>) {
+    return 0;
+  } else if constexpr (requires { function.cache(); }) {
+    return reinterpret_cast<std::uintptr_t>(&function.cache());
+  } else if constexpr (std::has_unique_object_representations_v<F>) {
+    return std::hash<std::string_view>()({reinterpret_cast<const char*>(&function), sizeof(F)});
+  } else {
+    return std::nullopt;
+  }
+}
 
 /// Hands out the elements of a pipeline in order, to any number of threads.
 class Cursor {

@@ -43,7 +43,7 @@ class Checkpoints {
   /// A damaged one is refused rather than skipped.
   template <class Tree>
   std::optional<Metadata> restore(Tree&& tree, LoadOptions options = {}) const {
-    return read(detail::StateSlots<Tensor>(tree), options);
+    return read(detail::slots_to_load<Tree>(tree), options);
   }
 
   /// The checkpoints that are on disk, oldest first.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -11,8 +12,8 @@
 #include "plait/tensor/tree.h"
 
 // The plain values that are state, such as the step in `std::tie(model, adam, step)`. Those of a model or an optimizer
-// are not: they are settings, which the program gives. A model here is a struct that holds tensors, variables or
-// generators, but no optimizer and no dataset position.
+// are not: they are settings, which the program gives. A model here is a struct that holds
+// variables, but no optimizer and no dataset position.
 namespace plait::nn {
 struct Optimizer;
 }
@@ -27,6 +28,7 @@ struct PlainSlot {
   std::function<void(const Tensor&)> assign;
   /// Whether a list of this length fits. Null for a number.
   bool (*takes_length)(std::int64_t) = nullptr;
+  const void* address = nullptr;
 };
 using PlainSlots = std::vector<PlainSlot>;
 
@@ -45,7 +47,7 @@ using StoredAs = typename std::conditional_t<std::is_enum_v<T>, std::underlying_
 template <class T>
 PlainSlot plain_slot(const std::string& path, T& value) {
   using Value = std::remove_const_t<T>;
-  PlainSlot slot{path, {}, {}};
+  PlainSlot slot{.path = path, .address = &value};
   if constexpr (StoredNumber<Value>) {
     slot.value = tensor(static_cast<StoredAs<Value>>(value), dtype_of<StoredAs<Value>>);
     if constexpr (!std::is_const_v<T>) {
@@ -84,11 +86,12 @@ struct Progress {
 };
 
 template <class T>
-concept HoldsSettings = node_kind<T> == NodeKind::structure &&
-                        (Progress::passes<T> || (tree_holds<T, AnyState> && !tree_holds<T, Progress>));
+concept HoldsSettings =
+    node_kind<T> == NodeKind::structure && (Progress::passes<T> || FieldAccess::watches_settings<T>() ||
+                                            (tree_holds<T, OfType<Variable>> && !tree_holds<T, Progress>));
 
-/// Finds the plain state of a tree. Other plain values are settings too if they are `InStruct`. Elsewhere they can have
-/// been given only to be saved, so they are refused.
+/// Finds the plain state of a tree. Shapes, devices and the like are settings too if they are `InStruct`. Elsewhere
+/// they can have been given only to be saved, so they are refused, as a value of an unknown type always is.
 template <bool InStruct>
 struct PlainStateFinder : PathTracker {
   PlainSlots& slots;
@@ -106,11 +109,34 @@ struct PlainStateFinder : PathTracker {
       PlainStateFinder<true> inside{{{}, path}, slots};
       walk(value, inside);
     } else {
-      static_assert(InStruct || HoldsSettings<Value> || node_kind<T> == NodeKind::state || std::is_empty_v<T>,
-                    "this value cannot be saved or loaded: give its struct PLAIT_FIELDS, or leave it out");
+      static_assert(
+          (InStruct && node_kind<T> == NodeKind::plain) || HoldsSettings<Value> || node_kind<T> == NodeKind::state ||
+              std::is_empty_v<T>,
+          "this value cannot be saved or loaded: give its struct PLAIT_FIELDS, or leave it out with PLAIT_SKIP");
     }
   }
 };
+
+/// Lists the integers in a user's models. One of them may be a count of steps, which no type tells from a setting.
+struct ModelIntegers : PathTracker {
+  std::map<std::string, std::string> values;
+
+  template <class T>
+  static constexpr bool takes_whole = StoredList<T> || Progress::passes<T> || FieldAccess::watches_settings<T>();
+
+  template <class T>
+  void leaf(const T& value) {
+    if constexpr (std::integral<T> && !std::same_as<T, bool>) values[path] = text(+value);
+  }
+};
+
+template <class Tree>
+std::map<std::string, std::string> model_integers(const Tree& tree, const PlainSlots& state) {
+  ModelIntegers found;
+  walk(root_of(tree), found);
+  for (const PlainSlot& slot : state) found.values.erase(slot.path);
+  return std::move(found.values);
+}
 
 template <class Tree>
 PlainSlots plain_slots(Tree& tree) {

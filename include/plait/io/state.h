@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -71,17 +73,35 @@ void write_state(const StateLeaves<Tensor>& leaves, const NamedTensors& stored, 
 template <class Slot>
 struct StateSlots {
   template <class Tree>
-  explicit StateSlots(Tree& tree) : leaves(state_leaves<Slot>(tree)), plain(plain_slots(tree)) {}
+  explicit StateSlots(Tree& tree)
+      : leaves(state_leaves<Slot>(tree)), plain(plain_slots(tree)), settings(model_integers(tree, plain)) {}
 
   StateLeaves<Slot> leaves;
   PlainSlots plain;
+  /// These are not loaded, but a file notes them, so that a load can say which differ.
+  std::map<std::string, std::string> settings;
 };
 
+/// Throws if a tensor or a plain value among `slots` lies within these bytes.
+void refuse_slots_in_temporary(const StateSlots<Tensor>& slots, const void* start, std::size_t bytes);
+
+/// `Tree` is as a forwarding reference deduces it.
+template <class Tree>
+StateSlots<Tensor> slots_to_load(std::remove_reference_t<Tree>& tree) {
+  StateSlots<Tensor> slots(tree);
+  if constexpr (!std::is_lvalue_reference_v<Tree>) refuse_slots_in_temporary(slots, std::addressof(tree), sizeof(Tree));
+  return slots;
+}
+
 NamedTensors read_slots(const StateSlots<const Tensor>& slots);
-/// The same, but it throws if there are none.
-NamedTensors read_slots_to_save(const StateSlots<const Tensor>& slots);
 void write_slots(const StateSlots<Tensor>& slots, const NamedTensors& entries, io::LoadOptions options,
                  std::string_view source);
+
+/// The contents of a file with this state and the user's `metadata`. Throws if there is no state.
+io::Safetensors to_file(const StateSlots<const Tensor>& slots, io::Metadata metadata);
+/// Loads those, and returns the user's metadata.
+io::Metadata from_file(const StateSlots<Tensor>& slots, io::Safetensors file, io::LoadOptions options,
+                       std::string_view source);
 
 }  // namespace plait::detail
 
@@ -97,21 +117,20 @@ template <class Tree>
 /// wrong type, this lists them and changes nothing.
 template <class Tree>
 void load_state(Tree&& tree, const NamedTensors& entries, LoadOptions options = {}) {
-  detail::write_slots(detail::StateSlots<Tensor>(tree), entries, options, "the state");
+  detail::write_slots(detail::slots_to_load<Tree>(tree), entries, options, "the state");
 }
 
 /// Writes the state of `tree` as a safetensors file: `save(path, std::tie(model, optimizer))`. Throws if it has none.
 template <class Tree>
 void save(const std::string& path, const Tree& tree, const Metadata& metadata = {}) {
-  write_safetensors(path, detail::read_slots_to_save(detail::StateSlots<const Tensor>(tree)), metadata);
+  const Safetensors file = detail::to_file(detail::StateSlots<const Tensor>(tree), metadata);
+  write_safetensors(path, file.tensors, file.metadata);
 }
 
 /// Loads a safetensors file as `load_state` does, and returns its metadata.
 template <class Tree>
 Metadata load(const std::string& path, Tree&& tree, LoadOptions options = {}) {
-  Safetensors file = read_safetensors(path);
-  detail::write_slots(detail::StateSlots<Tensor>(tree), file.tensors, options, path);
-  return std::move(file.metadata);
+  return detail::from_file(detail::slots_to_load<Tree>(tree), read_safetensors(path), options, path);
 }
 
 }  // namespace plait::io

@@ -32,6 +32,8 @@ class Cloner : public TreeVisitor {
   std::map<std::uint64_t, random::Generator> generators_;
 };
 
+/// Plain tensors stay as they are, so this throws if two that are not traced differ.
+void check_same_tensors(std::string_view op, const NamedLeaves<Tensor>& from, const NamedLeaves<Tensor>& to);
 void copy_variables(const NamedLeaves<Variable>& from, const NamedLeaves<Variable>& to);
 void blend_variables(const NamedLeaves<Variable>& from, const NamedLeaves<Variable>& to, Operand rate);
 
@@ -54,6 +56,7 @@ template <class Model>
 /// that are not trainable, such as running statistics. Floats are converted to the dtypes of `to`.
 template <class From, class To>
 void copy_weights(const From& from, const To& to) {
+  detail::check_same_tensors("copy_weights", detail::named_leaves<Tensor>(from), detail::named_leaves<Tensor>(to));
   detail::copy_variables(detail::named_leaves<Variable>(from), detail::named_leaves<Variable>(to));
 }
 
@@ -62,6 +65,7 @@ void copy_weights(const From& from, const To& to) {
 /// so `to` must have none.
 template <class From, class To>
 void polyak_update(const From& from, const To& to, Operand rate) {
+  detail::check_same_tensors("polyak_update", detail::named_leaves<Tensor>(from), detail::named_leaves<Tensor>(to));
   detail::blend_variables(detail::named_leaves<Variable>(from), detail::named_leaves<Variable>(to), rate);
 }
 

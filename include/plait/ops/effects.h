@@ -37,9 +37,9 @@ void add_print(Message message);
 
 }  // namespace detail
 
-/// Fails the call with an `Error` unless every element of the boolean `condition` is true. A compiled call that fails
-/// assigns to no variable. The message is the parts joined: text, numbers and tensors. Of a tensor that has an element
-/// or a row for each element of the condition, it shows the one that failed first.
+/// Fails the call with a `CheckError` unless every element of the boolean `condition` is true. A compiled call that
+/// fails assigns to no variable. The message is the parts joined: text, numbers and tensors. Of a tensor that has an
+/// element or a row for each element of the condition, it shows the one that failed first.
 ///
 ///     check(p >= 0, "a probability must not be negative, but is ", p);
 template <class... Parts>

@@ -126,7 +126,7 @@ class SavedFunction {
 
   /// A function with the same variables that takes any number of rows. It pads them to the smallest saved batch that
   /// holds them, or runs the largest several times. So the first axis of every input and output must be the batch,
-  /// and no row of an output may depend on another row.
+  /// and no row of an output may depend on another row. It tests that, and throws if one does.
   [[nodiscard]] SavedFunction for_any_batch() const;
 
   /// As those of `Function`.

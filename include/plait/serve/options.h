@@ -34,6 +34,8 @@ struct Options {
   std::int64_t max_waiting = 8192;
   /// How many results are kept for requests that have a `key`.
   std::int64_t cache_size = 0;
+  /// Whether a function that captures the live model, or mixes rows, is refused.
+  bool check_function = true;
 };
 
 /// What one request may ask for. The deadline and the stop token count until the request's batch starts.

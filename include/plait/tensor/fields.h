@@ -23,7 +23,7 @@
   static constexpr std::string_view plait_field_names() { return #__VA_ARGS__; }
 
 /// Beside `PLAIT_FIELDS`, names the fields that are no part of the tree. They are copied with the struct, but are not
-/// trained or saved, and a compiled function treats them as it does captured C++ values.
+/// trained or saved. In an argument of a compiled function, their numbers and pointers select the trace.
 #define PLAIT_SKIP(...)                                  \
   PLAIT_DETAIL_LAYOUT(plait_skipped_layout, __VA_ARGS__) \
   auto plait_skipped() const { return std::tie(__VA_ARGS__); }
@@ -168,10 +168,14 @@ struct FieldAccess {
     return T::plait_field_names();
   }
 
+  template <class T>
+  static constexpr bool watches_settings() {
+    return requires(const T& node) { node.settings_watch.read(); };
+  }
   /// Tells the trace in progress that it depends on the settings of `node`, if that is one of Plait's own objects.
   template <class T>
   static void note_read(const T& node) {
-    if constexpr (requires { node.settings_watch.read(); }) node.settings_watch.read();
+    if constexpr (watches_settings<T>()) node.settings_watch.read();
   }
 };
 

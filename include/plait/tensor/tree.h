@@ -147,6 +147,10 @@ template <class Tree, class F>
 /// A copy of `first` with `transform(a, b)` in place of each tensor `a`, where `b` has the same path in `second`.
 template <class Tree, class Other, class F>
 [[nodiscard]] Tree map_tensors(const Tree& first, const Other& second, F transform) {
+  if constexpr (detail::tree_holds<Tree, detail::OfType<Variable>> &&
+                !detail::tree_holds<Tree, detail::OfType<Tensor>>) {
+    fail("map_tensors: the tree holds variables and no tensor; for models, use nn::copy_weights or nn::polyak_update");
+  }
   const auto others = detail::named_leaves<Tensor>(second);
   const std::vector<std::size_t> matches = detail::match_paths(
       "map_tensors", detail::paths_of(detail::named_leaves<Tensor>(first)), detail::paths_of(others));

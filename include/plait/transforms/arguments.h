@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -19,6 +20,13 @@
 
 // How the C++ arguments of a compiled function become a cache key and a list of run-time inputs.
 namespace plait::detail {
+
+/// The plain values that a key can hold.
+template <class T>
+concept KeyValue =
+    ((std::is_arithmetic_v<T> || std::is_enum_v<T>) && sizeof(T) <= sizeof(std::uint64_t)) ||
+    std::is_function_v<std::remove_pointer_t<T>> || std::same_as<T, std::string> || std::same_as<T, std::string_view> ||
+    std::same_as<T, Dims> || std::same_as<T, std::vector<bool>> || std::same_as<T, Type> || std::same_as<T, Scalar>;
 
 /// The arguments of one call, flattened. It borrows them.
 class Arguments : public TreeVisitor {
@@ -56,7 +64,7 @@ class Arguments : public TreeVisitor {
 
   void structure(const auto& part) { leaf(part); }
 
-  /// A trace captures the state in a skipped field, so it serves only calls that have the same state there.
+  /// A trace captures what is in a skipped field, so it serves only calls that have the same there.
   template <class T>
   void fields_of(const T& node) {
     std::apply([&](const auto&... skipped) { (add_identities(skipped), ...); }, FieldAccess::skipped_fields(node));
@@ -64,11 +72,10 @@ class Arguments : public TreeVisitor {
 
   void leaf(const Tensor& tensor) {
     if (!tensor.defined()) return key.push_back(~std::uint64_t{0});
-    add_type(tensor.type());
+    const Array& array = tensor.array();
+    add_type(array.type());
     tensors.push_back(&tensor);
-    if (tensor.array().is_traced()) [[unlikely]] {
-      note_traced_number();
-    }
+    if (array.is_traced()) note_traced_number();
   }
   void leaf(const Variable& variable);
   void leaf(const random::Generator& generator);
@@ -100,19 +107,50 @@ class Arguments : public TreeVisitor {
   }
 
  private:
+  /// Adds what can be told of a skipped tree.
+  struct Identities : TreeVisitor {
+    Arguments& arguments;
+
+    void structure(const auto& part) { arguments.leaf(part); }
+    template <class T>
+    void leaf(const T& value) {
+      if constexpr (std::same_as<T, Tensor>) {
+        if (value.defined()) arguments.add_type(value.type());
+        arguments.add_address(value.defined() ? &value.array() : nullptr);
+      } else if constexpr (node_kind<T> == NodeKind::state) {
+        arguments.key.push_back(value.defined() ? value.id() + 1 : 0);
+      } else if constexpr (KeyValue<T>) {
+        arguments.leaf(value);
+      } else if constexpr (std::is_pointer_v<T>) {
+        arguments.add_address(value);
+      }
+    }
+  };
+
   template <class T>
   void add_identities(const T& skipped) {
-    if constexpr (tree_holds<T, AnyState> && is_tree<T>) {
-      const auto add_id = [&](const CellHandle& handle) { key.push_back(handle.id()); };
-      for_each_leaf<Variable>(skipped, add_id);
-      for_each_leaf<random::Generator>(skipped, add_id);
-      for_each_leaf<Tensor>(skipped, [&](const Tensor& tensor) {
-        add_type(tensor.type());
-        key.push_back(reinterpret_cast<std::uintptr_t>(&tensor.array()));
-      });
+    if constexpr (std::is_pointer_v<T>) {
+      key.push_back(reinterpret_cast<std::uintptr_t>(skipped));
+    } else if constexpr (is_a<T, std::function>) {
+      add_target(skipped);
+    } else if constexpr (is_tree<T>) {
+      Identities identities{{}, *this};
+      walk(skipped, identities);
+    } else if constexpr (SmartPointer<T>) {
+      add_address(skipped.get());
     }
   }
 
+  /// What a lambda in there has captured is left to the rechecks.
+  template <class Signature>
+  void add_target([[maybe_unused]] const std::function<Signature>& function) {
+#ifdef __cpp_rtti
+    add_address(&function.target_type());
+    if (const auto* target = function.template target<Signature*>()) leaf(*target);
+#endif
+  }
+
+  void add_address(const void* address) { key.push_back(reinterpret_cast<std::uintptr_t>(address)); }
   void add_type(const Type& type) {
     std::uint64_t* words = key.grow(1 + type.rank());
     *words++ = static_cast<std::uint64_t>(type.rank()) << 8 | static_cast<std::uint64_t>(type.dtype);

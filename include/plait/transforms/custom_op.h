@@ -20,6 +20,8 @@ struct FlatCustomOp {
   std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& tangents)> jvp;
   std::function<Tensors(const Tensors& inputs, const Tensors& outputs, const Tensors& cotangents)> vjp;
   NativeKernel kernel;
+  /// The `values_text` of the attributes that the kernel holds.
+  std::string kernel_attributes;
   bool kernel_only = false;
 };
 
@@ -84,7 +86,10 @@ struct CustomOpParts {
         return with(x, [&](const Parameters&... each) { return vjp(each..., result.with(y), result.with(dy)); });
       };
     }
-    if (kernel) flat.kernel = std::apply(kernel, arguments);
+    if (kernel) {
+      flat.kernel = std::apply(kernel, arguments);
+      flat.kernel_attributes = values_text(plain_leaves(arguments));
+    }
     return flat;
   }
 };

@@ -14,7 +14,7 @@ namespace plait {
 namespace detail {
 
 Tensors flat_host_callback(std::string name, const Tensors& like, std::function<Tensors(const Tensors&)> function,
-                           const Tensors& arguments, const std::vector<LeafText>& plain_arguments);
+                           const Tensors& arguments, const std::string& plain_arguments);
 
 }  // namespace detail
 
@@ -35,8 +35,9 @@ Result host_callback(std::string name, const Result& like, F function, const Giv
     const Result result = std::apply(function, with_tensors(blank, values));
     return tensors_of(result);
   };
-  return with_tensors(like, detail::flat_host_callback(std::move(name), tensors_of(like), std::move(flat),
-                                                       tensors_of(all), detail::plain_leaves(all)));
+  return with_tensors(like,
+                      detail::flat_host_callback(std::move(name), tensors_of(like), std::move(flat), tensors_of(all),
+                                                 detail::values_text(detail::plain_leaves(all))));
 }
 
 /// The same for a function that returns nothing.

@@ -108,7 +108,7 @@ class Function {
   template <class... Given>
   std::string stablehlo(const Given&... given) const {
     return with_arguments(given...)([&]<class>(const detail::Arguments& arguments, detail::Body body) {
-      return stablehlo_text(*shared_->cache.find(arguments, body), arguments);
+      return stablehlo_text(*shared_->cache.find_rechecked(arguments, body), arguments);
     });
   }
 

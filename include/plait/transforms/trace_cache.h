@@ -55,6 +55,8 @@ struct PlainLeaves : PathTracker {
       leaves.push_back({path, text(static_cast<long long>(plain))});
     } else if constexpr (PlainKey<T> || std::same_as<T, Dims> || std::same_as<T, Type> || std::same_as<T, Scalar>) {
       leaves.push_back({path, text(plain), std::floating_point<T> ? floating : std::integral<T> ? integer : other});
+    } else if constexpr (std::same_as<T, std::vector<bool>>) {
+      for (const bool bit : plain) leaves.push_back({path, text(bit)});
     }
   }
 };
@@ -65,6 +67,9 @@ std::vector<LeafText> plain_leaves(const Tree& tree) {
   walk(tree, found);
   return std::move(found.leaves);
 }
+
+/// The values, joined. Native code holds them out of sight, so its operation carries this for rechecks to compare.
+std::string values_text(const std::vector<LeafText>& leaves);
 
 /// Replaces the leaves of a copy of the arguments with what the body is to see: tracers, and stand-ins for state. It
 /// lists those too.
@@ -123,6 +128,8 @@ class TraceCache {
 
   /// The trace for these arguments, made with `body` if need be. `replicas` is 0 for the group of the caller.
   std::shared_ptr<const Specialization> find(const Arguments& arguments, Body body, int replicas = 0);
+  /// The same for a program that leaves the process, where no later recheck could help.
+  std::shared_ptr<const Specialization> find_rechecked(const Arguments& arguments, Body body);
 
   /// Runs the function, or adds it to the trace in progress.
   void call(const Arguments& arguments, Body body, Outputs& outputs);

@@ -42,10 +42,7 @@ class FreeList {
   FreeList() {
     free_.reserve(most_mappings + 1);  // So that giving a mapping back never allocates.
     pthread_atfork([] { instance().lock_.lock(); }, [] { instance().lock_.unlock(); },
-                   [] {
-                     instance().has_sweeper_ = false;
-                     instance().lock_.unlock();
-                   });
+                   [] { instance().start_afresh(); });
   }
 
   static FreeList& instance() { return detail::immortal<FreeList>(); }
@@ -117,6 +114,13 @@ class FreeList {
   static constexpr std::size_t worth_a_sweeper = 4 << 20;
   static constexpr std::size_t most_mappings = 1024;
   static constexpr Seconds longest_unused = 3;
+
+  /// In a child of `fork`, which holds the lock and has no sweeper to give back what it inherited.
+  void start_afresh() {
+    Lock lock(lock_, std::adopt_lock);
+    has_sweeper_ = false;
+    evict_while(lock, [] { return true; });
+  }
 
   /// Unmaps the oldest, without the lock, for as long as there are any and `is_needed`.
   void evict_while(Lock& lock, const auto& is_needed) {

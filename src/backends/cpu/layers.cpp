@@ -188,7 +188,7 @@ class LayerFormer {
       }
       absorbed_.insert(last = user);
     }
-    matches_.emplace(last, std::move(match));
+    matches_.emplace(last, match);
   }
 
   /// The product's weights as [window..., inputs, outputs].

@@ -11,6 +11,7 @@
 
 #include "backends/remote/session.h"
 #include "base/allowance.h"
+#include "base/threads.h"
 #include "plait/base/stack.h"
 #include "runtime/platforms.h"
 
@@ -97,6 +98,7 @@ class Worker::Server {
     }
     Visit& visit = visits_.emplace_back(channel);
     try {
+      const detail::ThreadStartScope anywhere;
       visit.thread = std::jthread([this, &visit] {
         serve(*visit.channel, options_, memory_, [&] { admit(visit); });
         visit.is_over = true;

@@ -97,6 +97,11 @@ Tensors pull_back_call(const Step& step, const Tensors& cotangents, const Mask& 
     const Tensors given = filled(narrowed(cotangents, types), types);
     accumulate_each(totals, emit_all(ir::call(name, rules.backward), join(primals, given)), accumulate_cotangent);
   } else {
+    if (rules.forward->effects().any()) {
+      // Its transpose has no effects, so they happen here, at tangents of zero.
+      const Tensors zeros = each(types_of(part(operands, 0, rules.inputs)), zeros_of);
+      emit_all(ir::call(name, rules.forward), join(primals, zeros));
+    }
     // The forward rule is linear in its tangents, so reverse mode through it, at any point, gives its transpose.
     const Tensors point = join(primals, part(operands, 0, rules.inputs));
     const Tensors found =

@@ -73,11 +73,8 @@ Tensors pull_back(const Step& step, const Tensors& cotangents, const Mask& wante
   if (is_wide && kind == Kind::elementwise) {
     return pull_back({step.operation, each(step.operands, widened), each(step.results, widened)}, cotangents, wanted);
   }
-  // A view or a conversion only moves the cotangent, so it takes any dtype.
-  const Family family = ir::family(step.operation.op);
-  if (is_wide && family != Family::view && family != Family::cast) {
-    return pull_back(step, narrowed(cotangents, types_of(step.results)), wanted);
-  }
+  // The transpose of a linear op reads no operand's values, so it takes a cotangent of any dtype.
+  if (is_wide && kind != Kind::linear) return pull_back(step, narrowed(cotangents, types_of(step.results)), wanted);
   if (kind == Kind::combining) return transpose_forward_rule(step, cotangents, wanted);
   Tensors results(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {

@@ -19,6 +19,9 @@ Tensor with_axes_at(const Tensor& t, const Dims& axes) {
   return std::ranges::is_sorted(axes) ? t : emit(ir::transpose(sorting_order(axes)), {t});
 }
 
+/// `t` may be wider than the values that it is the cotangent of.
+Tensor zeros_beside(const Tensor& t, const Type& type) { return zeros_of({t.dtype(), type.shape}); }
+
 /// Zeros of `shape` that hold the elements of `t`, from `starts` on and `strides` apart.
 Tensor placed(const Tensor& t, const Shape& shape, const Dims& starts, const Dims& strides) {
   if (t.shape() == shape) return t;
@@ -60,14 +63,14 @@ Tensor transpose_dynamic_update(const Step& step, std::size_t operand, const Ten
   const Tensor& start = step.operands[2];
   const std::int64_t axis = step.operation.integer(Attr::axis);
   if (operand == 1) return emit(ir::dynamic_slice(axis, update.shape()[axis]), {t, start});
-  return emit(step.operation, Tensors{t, zeros_of(update.type()), start});
+  return emit(step.operation, Tensors{t, zeros_beside(t, update.type()), start});
 }
 
 Tensor transpose_scatter(const Step& step, std::size_t operand, const Tensor& t) {
   const Tensors indices = rest(step.operands, 2);
   const Type& updates = step.operands[1].type();
   const bool replaces = step.operation.combine() == Op::select;
-  if (operand == 0) return replaces ? emit(step.operation, join(Tensors{t, zeros_of(updates)}, indices)) : t;
+  if (operand == 0) return replaces ? emit(step.operation, join(Tensors{t, zeros_beside(t, updates)}, indices)) : t;
 
   const std::int64_t axis = step.operation.integer(Attr::axis);
   Tensor gathered = emit(ir::gather(axis), join(Tensors{t}, indices));
@@ -183,10 +186,11 @@ Tensor transposed(const Step& step, std::size_t operand, const Tensor& t) {
     case Op::pad: return transpose_pad(step, operand, t);
     case Op::concatenate: return transpose_concatenate(step, operand, t);
     case Op::dynamic_slice:
-      return emit(ir::dynamic_update(operation.integer(Attr::axis)), Tensors{zeros_of(type), t, x[1]});
+      return emit(ir::dynamic_update(operation.integer(Attr::axis)), Tensors{zeros_beside(t, type), t, x[1]});
     case Op::dynamic_update: return transpose_dynamic_update(step, operand, t);
     case Op::gather:
-      return emit(ir::scatter(operation.integer(Attr::axis), Op::add), join(Tensors{zeros_of(type), t}, rest(x, 1)));
+      return emit(ir::scatter(operation.integer(Attr::axis), Op::add),
+                  join(Tensors{zeros_beside(t, type), t}, rest(x, 1)));
     case Op::scatter: return transpose_scatter(step, operand, t);
     case Op::reduce: return transpose_reduce(type.shape, operation.dims(Attr::axes), t);
     case Op::cumulative: return emit(operation.with(Attr::reverse, 1 - operation.integer(Attr::reverse)), {t});
