@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/immortal.h"
 #include "passes/effects.h"
 #include "passes/passes.h"
 #include "runtime/effects.h"
@@ -64,10 +65,11 @@ Tensors apply_eagerly(const Closure& closure, std::span<const Transaction::Use> 
   return results;
 }
 
+using ExecutableFor = FunctionRef<const runtime::Executable&(std::span<const Device>)>;
+
 /// Runs `executable_for(devices)` on the replicas' explicit inputs, each followed by the same `hidden` ones.
 void execute(std::span<const Arguments> replicas, std::span<const Device> group, runtime::Buffers hidden,
-             FunctionRef<const runtime::Executable&(std::span<const Device>)> executable_for,
-             runtime::BufferResults results, runtime::Donor* donor) {
+             ExecutableFor executable_for, runtime::BufferResults results, runtime::Donor* donor) {
   InlineVector<Buffer*, 32> buffers;
   for (const Arguments& replica : replicas) {
     for (const Tensor* tensor : replica.tensors) buffers.push_back(&buffer_of(*tensor));
@@ -82,52 +84,68 @@ void execute(std::span<const Arguments> replicas, std::span<const Device> group,
   executable_for(group).run(buffers, results, donor);
 }
 
-void run_transaction(const Specialization& trace, std::span<const Arguments> replicas, const Launch& launch,
-                     FunctionRef<ir::ProgramPtr()> make_program, Outputs& outputs) {
+/// The same with the captures, variables and keys as the hidden inputs, and it commits the variables. It is apart so
+/// that a call with none of those pays for none.
+[[gnu::noinline]] void execute_with_state(const Specialization& trace, std::span<const Arguments> replicas,
+                                          const Launch& launch, ExecutableFor executable_for,
+                                          runtime::BufferResults results) {
   const Closure& closure = trace.closure;
-  const std::size_t each = closure.program->results().size();
-  const auto executable_for = [&](std::span<const Device> devices) -> const runtime::Executable& {
-    return trace.executable(devices, launch, make_program);
-  };
-  InlineVector<Ref<Buffer>, 4> results(each * replicas.size());
   InlineVector<Buffer*, 32> hidden;
   for (const Tensor& capture : closure.captures) hidden.push_back(&buffer_of(capture));
   Tensors numbers;
   for (const auto& [capture, number] : trace.number_uses) {
     hidden[capture] = &buffer_of(numbers.emplace_back(in_full(replicas.front(), number)));
   }
-
   if (trace.cell_arguments.empty() && !launch.transport) {
-    execute(replicas, launch.devices, hidden, executable_for, results, nullptr);
-  } else {
-    InlineVector<Transaction::Use> uses;
-    list_variables(trace, replicas.front(), uses);
-    Reservation reservation(uses);
-    Tensors keys;
-    for (const auto& [generator, draws] : closure.generators) {
-      auto& stream = state_of<GeneratorState>(trace, replicas.front(), uses.size() + keys.size(), generator);
-      keys.push_back(tensor(reservation.draw(stream, draws)));
-    }
-    std::optional<Agreement> ranks;
-    if (launch.transport) ranks.emplace(trace, launch, uses, keys);
-    Transaction transaction(uses, closure.inputs + hidden.size());
-    if (ranks) ranks->begin_writes();
-    for (std::size_t i = 0; i < uses.size(); ++i) hidden.push_back(&transaction.value(i));
-    for (const Tensor& key : keys) hidden.push_back(&buffer_of(key));
-    const runtime::BufferResults written(results.data() + closure.outputs, each - closure.outputs);
-    try {
-      execute(replicas, launch.devices, hidden, executable_for, results, &transaction);
-    } catch (const runtime::LateError&) {
-      transaction.commit(written);
-      reservation.settle();
-      throw;
-    }
-    transaction.commit(written);
+    return execute(replicas, launch.devices, hidden, executable_for, results, nullptr);
+  }
+
+  InlineVector<Transaction::Use> uses;
+  list_variables(trace, replicas.front(), uses);
+  Reservation reservation(uses);
+  Tensors keys;
+  for (const auto& [generator, draws] : closure.generators) {
+    auto& stream = state_of<GeneratorState>(trace, replicas.front(), uses.size() + keys.size(), generator);
+    keys.push_back(tensor(reservation.draw(stream, draws)));
+  }
+  std::optional<Agreement> ranks;
+  if (launch.transport) ranks.emplace(trace, launch, uses, keys);
+  Transaction transaction(uses, closure.inputs + hidden.size());
+  if (ranks) ranks->begin_writes();
+  for (std::size_t i = 0; i < uses.size(); ++i) hidden.push_back(&transaction.value(i));
+  for (const Tensor& key : keys) hidden.push_back(&buffer_of(key));
+  const std::size_t each = closure.program->results().size();
+  const auto written_by = [&](std::size_t replica) {
+    return results.subspan(replica * each, each).subspan(closure.outputs);
+  };
+  const auto commit = [&] {
+    transaction.commit(written_by(0));
     reservation.settle();
-    for (std::size_t replica = 1; replica < replicas.size(); ++replica) {
-      transaction.add_copies({results.data() + replica * each + closure.outputs, each - closure.outputs});
-    }
-    if (ranks) ranks->end_writes();
+  };
+  try {
+    execute(replicas, launch.devices, hidden, executable_for, results, &transaction);
+  } catch (const runtime::LateError&) {
+    commit();
+    throw;
+  }
+  commit();
+  for (std::size_t replica = 1; replica < replicas.size(); ++replica) transaction.add_copies(written_by(replica));
+  if (ranks) ranks->end_writes();
+}
+
+[[gnu::always_inline]] inline void run_transaction(const Specialization& trace, std::span<const Arguments> replicas,
+                                                   const Launch& launch, FunctionRef<ir::ProgramPtr()> make_program,
+                                                   Outputs& outputs) {
+  const Closure& closure = trace.closure;
+  const std::size_t each = closure.program->results().size();
+  const auto executable_for = [&](std::span<const Device> devices) -> const runtime::Executable& {
+    return trace.executable(devices, launch, make_program);
+  };
+  InlineVector<Ref<Buffer>, 4> results(each * replicas.size());
+  if (closure.captures.empty() && trace.cell_arguments.empty() && !launch.transport) {
+    execute(replicas, launch.devices, {}, executable_for, results, nullptr);
+  } else {
+    execute_with_state(trace, replicas, launch, executable_for, results);
   }
   for (std::size_t replica = 0; replica < replicas.size(); ++replica) {
     for (std::size_t i = 0; i < closure.outputs; ++i) outputs.arrays.push_back(std::move(results[replica * each + i]));
@@ -196,7 +214,8 @@ Tensors apply_in_trace(const Specialization& trace, const Arguments& arguments, 
 void TraceCache::call(const Arguments& arguments, Body body, Outputs& outputs) {
   auto trace = find(arguments, body);
   if (Trace::current() == nullptr) {
-    run_on_devices(*trace, {&arguments, 1}, {}, [&] { return trace->program(); }, outputs);
+    static const Launch& where_the_data_is = immortal<Launch>();
+    run_on_devices(*trace, {&arguments, 1}, where_the_data_is, [&] { return trace->program(); }, outputs);
   } else {
     Tensors inputs;
     for (const Tensor* tensor : arguments.tensors) inputs.push_back(*tensor);
