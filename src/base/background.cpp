@@ -19,6 +19,9 @@ int fork_depth() {
   return depth;
 }
 
+NoCancellation::NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_); }
+NoCancellation::~NoCancellation() { pthread_setcancelstate(state_, nullptr); }
+
 Inside::Inside(const void* object) : object_(object), outer_(std::exchange(innermost, this)) {}
 
 Inside::~Inside() { innermost = outer_; }

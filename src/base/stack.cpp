@@ -11,6 +11,7 @@
 #include <exception>
 #include <utility>
 
+#include "plait/base/background.h"
 #include "plait/base/error.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -114,6 +115,7 @@ class Fiber {
 }  // namespace
 
 void run_on_large_stack(FunctionRef<void()> work, std::size_t bytes) {
+  const NoCancellation uninterrupted;
   if (room_left() >= bytes) return work();
   Fiber(bytes + large_stack_bytes).run(work);  // With room for calls inside it, so that they need not switch again.
 }

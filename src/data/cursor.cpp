@@ -114,8 +114,8 @@ Cursor::Cursor(const Pipeline& pipeline, std::optional<Position> start) {
   if (start && (start->index < 0 || start->index > size)) {
     fail("iterate: the index must be from 0 to the dataset's size, ", size, ", but is ", start->index);
   }
-  if (start && pipeline.epochs_) pipeline.epochs_->continue_after(start->epoch);
-  if (!start) start = {.epoch = pipeline.epochs_ ? pipeline.epochs_->take() : 0};
+  const bool is_named = start.has_value();
+  if (!start) start = {.epoch = pipeline.epochs_ ? pipeline.epochs_->take(pipeline.stage_.get()) : 0};
 
   // Half of the queue must be enough to keep parallel workers busy.
   const std::int64_t least = pipeline.threads_ > 1 ? 2 * pipeline.threads_ : 0;
@@ -123,6 +123,15 @@ Cursor::Cursor(const Pipeline& pipeline, std::optional<Position> start) {
   // The workers own the queue too, so the iterators are counted apart, and the last of them stops it.
   queue_ = {queue.get(), [queue](Queue* /*same*/) { queue->stop(); }};
   for (int i = 0; i < pipeline.threads_; ++i) queue->start_worker();
+  if (!pipeline.epochs_) return;
+  EpochCounter::Pass pass{pipeline.stage_.get(), start->epoch, {}};
+  if (!is_named) {
+    pass.is_unread = [iterators = std::weak_ptr(queue_), depth = fork_depth()] {
+      const std::shared_ptr<Queue> open = depth == fork_depth() ? iterators.lock() : nullptr;
+      return open && open->position().index == 0;
+    };
+  }
+  pipeline.epochs_->note(std::move(pass));
 }
 
 std::optional<Element> Cursor::next() const {

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <atomic>
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,12 +16,28 @@ namespace plait::detail {
 /// same epochs, so each of those counts in a branch of its own.
 class EpochCounter {
  public:
-  std::int64_t take() { return static_cast<std::int64_t>(next_++); }
-  /// It never goes back, so a fixed pass between two others does not make them alike.
-  void continue_after(std::int64_t epoch) {
-    const std::uint64_t after = epoch < 0 ? 0 : static_cast<std::uint64_t>(epoch) + 1;
-    for (std::uint64_t seen = next_; seen < after && !next_.compare_exchange_weak(seen, after);) {
-    }
+  struct Pass {
+    const void* dataset = nullptr;
+    std::int64_t epoch = 0;
+    /// Whether it is open and has handed out nothing. Empty if its caller named the epoch.
+    std::function<bool()> is_unread;
+  };
+
+  /// The epoch for a pass over `dataset`. Passes over different datasets that are opened together get the same one.
+  std::int64_t take(const void* dataset) {
+    std::unique_lock lock(mutex_);
+    const Pass latest = latest_;
+    lock.unlock();
+    if (latest.dataset != dataset && latest.is_unread && latest.is_unread()) return latest.epoch;
+    lock.lock();
+    return static_cast<std::int64_t>(next_++);
+  }
+
+  /// The count never goes back, so a fixed pass between two others does not make them alike.
+  void note(Pass pass) {
+    const std::scoped_lock lock(mutex_);
+    if (pass.epoch >= 0) next_ = std::max(next_, static_cast<std::uint64_t>(pass.epoch) + 1);
+    latest_ = std::move(pass);
   }
 
   /// The same counter whenever `key` is the same.
@@ -32,8 +49,9 @@ class EpochCounter {
   }
 
  private:
-  std::atomic<std::uint64_t> next_ = 0;
   std::mutex mutex_;
+  std::uint64_t next_ = 0;
+  Pass latest_;
   std::map<std::uint64_t, std::shared_ptr<EpochCounter>> branches_;
 };
 

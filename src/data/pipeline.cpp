@@ -132,16 +132,11 @@ void Pipeline::count_epochs_apart(std::uint64_t key) {
 
 std::int64_t Pipeline::size() const { return endless_ ? data::endless : stage_->size(); }
 
-Pipeline Pipeline::map(Mapper function, std::optional<std::uint64_t> identity, int threads,
-                       std::optional<std::uint64_t> seed) const {
+Pipeline Pipeline::map(Mapper function, std::uint64_t identity, int threads, std::optional<std::uint64_t> seed) const {
   if (threads < 1 || threads > max_threads) fail("map: threads must be from 1 to ", max_threads, ", but is ", threads);
   const std::uint64_t kind = function.target_type().hash_code();
   Pipeline next = then(std::make_shared<Map>(stage_, std::move(function), seed.value_or(0)));
-  if (identity) {
-    next.count_epochs_apart(mix(kind, *identity));
-  } else if (epochs_) {
-    next.epochs_ = std::make_shared<EpochCounter>();
-  }
+  next.count_epochs_apart(mix(kind, identity));
   if (seed) next.count_epochs();
   if (threads > 1) next.threads_ = std::max(threads_, threads);
   return next;

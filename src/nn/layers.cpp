@@ -92,11 +92,7 @@ Embedding::Embedding(std::int64_t count, std::int64_t features, const random::Ge
 
 Tensor Embedding::operator()(const Tensor& ids, OutOfRange outside) const {
   if (!is_integer(ids.dtype())) fail("Embedding: ids must be integers, but are ", ids.type());
-  if (outside != OutOfRange::error) return gather(weight.value(), {ids}, 0, outside);
-  const Tensor id = size_of(ids.dtype()) < size_of(i32) ? astype(ids, i32) : ids;
-  const std::int64_t count = weight.shape()[0];
-  check(id >= 0 && id < count, "Embedding: the id ", id, " is out of range for a table of size ", count);
-  return gather(weight.value(), {id}, 0, OutOfRange::zero);
+  return detail::gather_as("Embedding", weight.value(), {ids}, 0, outside);
 }
 
 Dropout::Dropout(double probability, random::Generator source) : rate(probability), generator(std::move(source)) {

@@ -1,7 +1,7 @@
 // Elementwise arithmetic, comparisons and logic.
 
+#include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 
 #include "ops/composite.h"
@@ -51,20 +51,25 @@ Tensor scaled(std::string_view name, const Operand& a, const Operand& b, DType d
 }
 
 /// Arithmetic on a `double` that was passed for a tensor, and on other numbers, is a number again, as it is in C++.
+void note_number(const Tensor& result, Op op, std::initializer_list<Operand> operands) {
+  using detail::TracedNumber;
+  constexpr int deepest = 256;  // A formula is walked by recursion.
+  const auto is_tensor = [](const Operand& x) { return x.tensor() != nullptr; };
+  if (result.type() != Type{f32, {}} || std::ranges::none_of(operands, is_tensor)) return;
+  std::vector<TracedNumber::Ptr> terms;
+  for (const Operand& x : operands) {
+    terms.push_back(is_tensor(x) ? TracedNumber::of(*x.tensor()) : std::make_shared<const TracedNumber>(x.number()));
+    if (!terms.back() || terms.back()->depth() == deepest) return;
+  }
+  static_cast<const detail::Tracer&>(result.array()).number =
+      std::make_shared<const TracedNumber>(op, std::move(terms));
+}
+
 template <Op Primitive, class... Operands>
 Tensor keeping_digits(Tensor result, const Operands&... operands) {
-  if (!result.array().is_traced() || result.dtype() != f32) return result;
-  const auto is_number = [](const Operand& x) {
-    return x.tensor() == nullptr || detail::as_traced_number(*x.tensor());
-  };
-  if (!(is_number(operands) && ...) || ((operands.tensor() == nullptr) && ...)) return result;
-  const auto in_full = [](const Operand& x) -> std::function<Tensor()> {
-    if (x.tensor() != nullptr) return detail::as_traced_number(*x.tensor())->unrounded;
-    return [number = x.number()] { return detail::scalar(number, f64); };
-  };
-  static_cast<const detail::Tracer&>(result.array()).unrounded = [... terms = in_full(operands)] {
-    return emit(Primitive, detail::Tensors{terms()...});
-  };
+  if (result.array().is_traced()) [[unlikely]] {
+    note_number(result, Primitive, {operands...});
+  }
   return result;
 }
 
@@ -193,11 +198,11 @@ Tensor multiply(Operand a, Operand b) {
                                  a, b);
 }
 
-Tensor negative(const Tensor& x) { return keeping_digits<Op::neg>(emit(Op::neg, {x}), Operand(x)); }
+Tensor negative(const Tensor& x) { return keeping_digits<Op::neg>(emit(Op::neg, {x}), x); }
 Tensor positive(const Tensor& x) { return x; }
 Tensor abs(const Tensor& x) { return emit(Op::abs, {x}); }
 Tensor sign(const Tensor& x) { return emit(Op::sign, {x}); }
-Tensor square(const Tensor& x) { return emit(Op::mul, {x, x}); }
+Tensor square(const Tensor& x) { return keeping_digits<Op::mul>(emit(Op::mul, {x, x}), x, x); }
 
 Tensor divide(Operand a, Operand b) {
   return keeping_digits<Op::div>(scaled<Op::div>("divide", a, b, floating_of(promote("divide", a, b))), a, b);

@@ -256,10 +256,15 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis
   return detail::gather_along(x, bounds.positions_from_start(indices, along, x.shape()[along]), along);
 }
 
+Tensor detail::gather_as(std::string_view op, const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis,
+                         OutOfRange outside) {
+  const int along = resolve_axis(op, axis, x.shape());
+  gathered_shape(op, x.shape(), indices, along);
+  return gather_at(x, positions_of(indices, x.shape(), along, {op, outside, Access::read}), along);
+}
+
 Tensor gather(const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis, OutOfRange outside) {
-  const int along = resolve_axis("gather", axis, x.shape());
-  gathered_shape("gather", x.shape(), indices, along);
-  return gather_at(x, positions_of(indices, x.shape(), along, {"gather", outside, Access::read}), along);
+  return detail::gather_as("gather", x, indices, axis, outside);
 }
 
 Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates, std::int64_t axis, Combine combine,

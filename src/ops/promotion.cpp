@@ -5,7 +5,8 @@
 #include <limits>
 
 #include "plait/ops/dtypes.h"
-#include "tensor/trace.h"
+#include "tensor/emit.h"
+#include "tensor/traced_number.h"
 
 namespace plait {
 
@@ -155,8 +156,8 @@ Pair::Pair(std::string_view op, const Operand& a, const Operand& b, DType dtype)
 
 Tensor astype(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  const detail::Tracer* number = dtype == f64 ? detail::as_traced_number(x) : nullptr;
-  return number != nullptr ? number->unrounded() : detail::emit(ir::convert(dtype), {x});
+  const auto number = dtype == f64 ? detail::TracedNumber::of(x) : nullptr;
+  return number ? number->as_f64() : detail::emit(ir::convert(dtype), {x});
 }
 
 Tensor bitcast(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : detail::emit(ir::bitcast(dtype), {x}); }

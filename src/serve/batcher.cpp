@@ -63,11 +63,13 @@ std::shared_ptr<Dispatcher> Batcher::enter(std::string_view call) const {
 }
 
 Answer Batcher::evaluate(const Rows& input, const serve::RequestOptions& options) const {
+  const NoCancellation uninterrupted;
   return enter("Evaluator")->evaluate(input, options);
 }
 
 void Batcher::submit(const Rows& input, const serve::RequestOptions& options, Callback callback,
                      bool runs_user_code) const {
+  const NoCancellation uninterrupted;
   const std::shared_ptr<Dispatcher> dispatcher = enter("Evaluator::submit");
   auto request = std::make_unique<Request>(options);
   request->callback = std::move(callback);
@@ -81,7 +83,12 @@ std::int64_t Batcher::publish(FunctionRef<Weights(std::span<const Device>)> take
 }
 
 std::int64_t Batcher::version() const { return enter("Evaluator::version")->runner.version(); }
-void Batcher::warm_up() const { enter("Evaluator::warm_up")->runner.warm_up(); }
+
+void Batcher::warm_up() const {
+  const NoCancellation uninterrupted;
+  enter("Evaluator::warm_up")->runner.warm_up();
+}
+
 serve::Statistics Batcher::statistics() const { return enter("Evaluator::statistics")->statistics(); }
 void Batcher::reset_statistics() const { enter("Evaluator::reset_statistics")->reset_statistics(); }
 

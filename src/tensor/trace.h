@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +8,7 @@
 #include "ir/program.h"
 #include "plait/tensor/variable.h"
 #include "tensor/emit.h"
+#include "tensor/traced_number.h"
 
 namespace plait::detail {
 
@@ -20,22 +20,16 @@ struct TraceTag {
 /// A value of a trace.
 class Tracer final : public Array {
  public:
-  Tracer(const Type& type, std::shared_ptr<const TraceTag> owner, ir::Value number, Tensor outside)
-      : Array(type, true), tag(std::move(owner)), value(number), primal(std::move(outside)) {}
+  Tracer(const Type& type, std::shared_ptr<const TraceTag> owner, ir::Value id, Tensor outside)
+      : Array(type, true), tag(std::move(owner)), value(id), primal(std::move(outside)) {}
 
   const std::shared_ptr<const TraceTag> tag;
   const ir::Value value;
   /// The same value as the enclosing context sees it, if the trace computes as it records. `item` reads through it.
   const Tensor primal;
-  /// If it stands for a C++ `double` that was rounded to `f32`, this gives it as `f64` with all of its digits.
-  mutable std::function<Tensor()> unrounded;
+  /// Null unless it stands for one.
+  mutable TracedNumber::Ptr number;
 };
-
-/// The tracer inside `x` if it has `unrounded`, else null.
-inline const Tracer* as_traced_number(const Tensor& x) {
-  const auto* tracer = x.array().is_traced() ? static_cast<const Tracer*>(&x.array()) : nullptr;
-  return tracer != nullptr && tracer->unrounded ? tracer : nullptr;
-}
 
 /// Something that sees the ops of this thread in place of a device. Traces nest, and each is in progress from its
 /// construction to its destruction or `end`. This stack is the only thread-local state that has meaning.

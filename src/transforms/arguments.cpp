@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tensor/cell.h"
-#include "tensor/trace.h"
+#include "tensor/traced_number.h"
 
 namespace plait::detail {
 
@@ -31,7 +31,7 @@ void Arguments::note_number(const void* argument, double value) {
 
 void Arguments::note_traced_number() {
   const std::size_t last = tensors.size() - 1;
-  if (as_traced_number(*tensors[last]) != nullptr) numbers.push_back({last, 0});
+  if (TracedNumber::of(*tensors[last])) numbers.push_back({last, 0});
 }
 
 void Arguments::add_text(std::string_view text) {

@@ -35,8 +35,8 @@ void list_variables(const Specialization& trace, const Arguments& arguments, Inl
 /// One of the numbers among the arguments, as `f64`.
 Tensor in_full(const Arguments& arguments, std::size_t number) {
   const auto [position, value] = arguments.numbers[number];
-  const Tracer* const traced = as_traced_number(*arguments.tensors[position]);
-  return traced != nullptr ? traced->unrounded() : tensor(value, f64);
+  const TracedNumber::Ptr traced = TracedNumber::of(*arguments.tensors[position]);
+  return traced ? traced->as_f64() : tensor(value, f64);
 }
 
 /// Under traces that compute as they record, the call is still one transaction on the stored values.

@@ -36,9 +36,7 @@ class TraceSession {
     // The body captures this if it needs all of the digits.
     const Tensor in_full = tensor(0.0, f64);
     numbers_in_full_[&in_full.array()] = {in_full, number - arguments_.numbers.begin()};
-    staging_.own(stand_in)->unrounded = [array = Ref<Array>::share(&in_full.array())] {
-      return Tensor(Ref<Array>(array));
-    };
+    staging_.own(stand_in)->number = std::make_shared<const TracedNumber>(in_full);
     return stand_in;
   }
 
@@ -188,7 +186,8 @@ std::string Specialization::difference_from(const Specialization& earlier) const
     return text("the replica count is ", *closure.replicas, ", and was ", *earlier.closure.replicas);
   }
   if (number_positions != earlier.number_positions) return "a number was passed in place of a tensor, or the reverse";
-  return "the variables or generators in the arguments alias each other, or captured ones, in another way";
+  return "a skipped field changed, or the variables or generators in the arguments alias each other, or captured ones, "
+         "in another way";
 }
 
 const LeafText* Specialization::changed_number(const Specialization& earlier) const {

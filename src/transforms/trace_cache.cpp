@@ -216,7 +216,8 @@ class TraceCache::Table {
     const auto alike = std::ranges::find_if(traces_, [&](const Found& other) { return other->key == trace->key; });
     last_miss_ = traces_.empty() ? "there was no trace yet"
                                  : trace->difference_from(alike != traces_.end() ? **alike : *traces_.front());
-    if (alike != traces_.end() && (*alike)->watch.is_stale()) count_stale_capture();
+    const bool differs_unseen = !traces_.empty() && alike == traces_.end() && trace->leaves == traces_.front()->leaves;
+    if (differs_unseen || (alike != traces_.end() && (*alike)->watch.is_stale())) count_stale_capture();
     if (const LeafText* number = traces_.empty() ? nullptr : trace->changed_number(*traces_.front()))
       count_change(*number);
     traces_.push_front(trace);
@@ -239,8 +240,9 @@ class TraceCache::Table {
 
   void count_stale_capture() {
     if (++stale_captures_ != 16) return;
-    say("keeps being traced again because a tensor that it captures, or a setting such as a dropout rate, keeps "
-        "changing. Pass the tensor as an argument or keep it in a Variable, and change settings less often");
+    say("keeps being traced again because a tensor that it captures, a skipped field, or a setting such as a dropout "
+        "rate keeps "
+        "changing. Pass a tensor as an argument or keep it in a Variable, and change the others less often");
   }
 
   void say(std::string_view remark) const { std::fputs(text("plait: ", function_, " ", remark, "\n").c_str(), stderr); }

@@ -183,10 +183,21 @@ TEST(Dataset, MapsWithOneTypeOfFunctionStayInStep) {
   const auto adding = [](int number) { return [number](const Tensor& x) { return x + number - number; }; };
   using Erased = std::function<Tensor(const Tensor&)>;
   EXPECT_EQ(drain(shuffled.map(&positive).iterate()), drain(shuffled.map(&stop_gradient).iterate()));
-  EXPECT_EQ(drain(shuffled.map(Erased(adding(1))).iterate()), drain(shuffled.map(Erased(adding(2))).iterate()));
-  const Ints first = drain(shuffled.map(adding(1)).iterate());
-  EXPECT_EQ(drain(shuffled.map(adding(2)).iterate()), first);
-  EXPECT_NE(drain(shuffled.map(adding(1)).iterate()), first);
+  EXPECT_EQ(drain(shuffled.map(Erased(adding(1))).iterate()), drain(shuffled.map(Erased(positive)).iterate()));
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    const auto first = shuffled.map(adding(1)).iterate(), second = shuffled.map(adding(2)).iterate();
+    EXPECT_EQ(first.position().epoch, epoch);
+    EXPECT_EQ(drain(first), drain(second));
+  }
+}
+
+TEST(Dataset, AMapThatIsMadeInTheLoopGoesFromEpochToEpoch) {
+  const auto shuffled = numbers(20).shuffle(20, 1);
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    EXPECT_EQ(shuffled.map([&](Tensor x) { return x + epoch; }).iterate().position().epoch, epoch);
+    EXPECT_EQ(shuffled.map([=](Tensor x) { return x + epoch; }).iterate().position().epoch, epoch);
+    EXPECT_EQ(shuffled.map(jit([](Tensor x) { return x; })).iterate().position().epoch, epoch);
+  }
 }
 
 TEST(Dataset, AFixedPassDoesNotRewindTheEpochs) {

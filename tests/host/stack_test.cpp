@@ -134,5 +134,26 @@ TEST(SmallStack, RunsOneDnnAndTheRoutines) {
   });
 }
 
+TEST(Cancellation, WaitsUntilTracingAndServingAreOver) {
+  static int answer = 0;
+  const auto work = [](void* /*unused*/) -> void* {
+    const auto cancelling = [](Tensor x) {
+      pthread_cancel(pthread_self());
+      pthread_testcancel();
+      return x;
+    };
+    const serve::Evaluator evaluator(cancelling, tensor({0}));
+    const auto compiled = jit(cancelling);
+    std::ignore = compiled.program(tensor(0));
+    answer = evaluator(tensor({1})).output.item<int>();
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    return nullptr;
+  };
+  pthread_t thread{};
+  ASSERT_EQ(pthread_create(&thread, nullptr, work, nullptr), 0);
+  pthread_join(thread, nullptr);
+  EXPECT_EQ(answer, 1);
+}
+
 }  // namespace
 }  // namespace plait

@@ -190,6 +190,20 @@ TEST(BadRequests, FailNoOtherInTheirBatch) {
   EXPECT_EQ(evaluator.statistics().failed, 2);
 }
 
+TEST(Publishing, TakesAModelWhoseSkippedFieldsHaveChanged) {
+  struct Net {
+    Variable weight{tensor(2)};
+    int offset = 0;
+    PLAIT_FIELDS(weight);
+    PLAIT_SKIP(offset);
+  } net;
+  const serve::Evaluator evaluator(jit([](const Net& n, Tensor x) { return x * n.weight.value() + n.offset; }), net,
+                                   tensor({0}));
+  net.offset = 5;
+  evaluator.publish(net);
+  EXPECT_EQ(evaluator(tensor({1})).output.item<int>(), 7);
+}
+
 TEST(BadFunctions, AreFoundAmongNeighboursAndWhenPublished) {
   const auto pairs = jit([](Tensor x) { return reshape(flip(reshape(x, {-1, 2}), 1), x.shape()); });
   EXPECT_REFUSED(serve::Evaluator(pairs, zeros({1})), "mixes rows");

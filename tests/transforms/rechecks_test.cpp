@@ -170,6 +170,16 @@ TEST(NumbersForTensors, KeepTheirDigitsWhereTheyMeetF64) {
   EXPECT_EQ(nested.trace_count(), 1);
 }
 
+TEST(NumbersForTensors, MayRecurAtLength) {
+  const auto decay = [](auto x, int steps) {
+    for (int i = 0; i < steps; ++i) x = x - 0.001 * x;
+    return x;
+  };
+  const auto compiled = jit([&](Tensor one, Tensor x, int steps) { return one * decay(x, steps); });
+  EXPECT_NEAR(compiled(tensor(1.0, f64), 0.1, 100).item<double>(), decay(0.1, 100), 1e-15);
+  EXPECT_NEAR(compiled(tensor(1.0), 0.1, 1000).item<double>(), decay(0.1, 1000), 1e-6);
+}
+
 TEST(NumbersForTensors, AreF32Otherwise) {
   const auto scale = jit([](Tensor x, Tensor factor) { return x * factor; });
   EXPECT_TRUE(is_same(scale(tensor(3.0), 0.1), tensor(3.0) * 0.1));

@@ -95,7 +95,8 @@ TEST_F(LostState, ACounterInsideAModelIsReported) {
   struct Counted {
     Gain gain;
     int depth = 2, step = 0;
-    PLAIT_FIELDS(gain, depth, step);
+    std::map<std::string, int> vocabulary = {{"\xff", 1}};
+    PLAIT_FIELDS(gain, depth, step, vocabulary);
   } counted;
   io::save(path, Counted{.step = 9}, {{"note", "mine"}});
   testing::internal::CaptureStderr();
@@ -107,6 +108,7 @@ TEST_F(LostState, ATemporaryCopyIsNotLoadedInto) {
   io::save(path, std::tuple(model, 2));
   EXPECT_REFUSED(io::load(path, std::pair(other, 0)), "temporary", "std::tie");
   EXPECT_EQ(other.value(), 5);
+  EXPECT_REFUSED(io::load_state(std::vector{tensor(1)}, {{"0", tensor(2)}}), "temporary");
   EXPECT_REFUSED(map_tensors(model, other, add), "no tensor", "polyak_update");
 }
 

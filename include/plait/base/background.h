@@ -14,6 +14,19 @@ namespace plait::detail {
 /// A number that is higher in a child of `fork` than it was in the parent.
 int fork_depth();
 
+/// While one lives, `pthread_cancel` waits. It unwinds the stack in a way that no handler may stop, and work that other
+/// threads wait for has to hand its errors on.
+class NoCancellation {
+ public:
+  NoCancellation();
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+  ~NoCancellation();
+
+ private:
+  int state_ = 0;
+};
+
 /// While one lives, this thread counts as being inside `object`. They nest.
 class Inside {
  public:

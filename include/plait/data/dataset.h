@@ -61,7 +61,8 @@ class Dataset {
   /// different elements of the final dataset. `function` must be safe to call from several threads at once.
   template <class F>
   auto map(F function, int threads = 1) const {
-    return mapped(without_key(function), detail::identity_of(function), threads, {});
+    const auto keyless = [function](T element, std::uint64_t /*key*/) { return function(std::move(element)); };
+    return mapped(keyless, detail::identity_of(function), threads, {});
   }
 
   /// A `map` with `function(element, generator)`. The generator depends only on `seed` and the element's position,
@@ -100,16 +101,13 @@ class Dataset {
 
   /// Splits each batch over `group`, for `Replicas::run`. A short last batch gets the same shapes as the others.
   Dataset<PerReplica<Shard<T>>> distribute(const Replicas& group) const {
-    const auto deal = [group, rows = pipeline_.batch_size()](const T& batch) {
-      return data::distribute(batch, group, rows);
-    };
-    return mapped(without_key(deal), group.size(), 1, {});
+    return map([group, rows = pipeline_.batch_size()](const T& batch) { return data::distribute(batch, group, rows); });
   }
 
   /// Keeps of each batch the rows of this process's replicas, for `data_parallel`. Later stages then work on those
   /// alone, and every rank has the same number of batches.
   Dataset<PerReplica<T>> split(const Replicas& group) const {
-    return mapped(without_key([group](const T& batch) { return data::split(batch, group); }), group.size(), 1, {});
+    return map([group](const T& batch) { return data::split(batch, group); });
   }
 
   /// The number of elements in an epoch, or `endless`.
@@ -122,12 +120,7 @@ class Dataset {
 
  private:
   template <class F>
-  static auto without_key(const F& function) {
-    return [function](T element, std::uint64_t /*key*/) { return function(std::move(element)); };
-  }
-
-  template <class F>
-  auto mapped(F function, std::optional<std::uint64_t> identity, int threads, std::optional<std::uint64_t> seed) const {
+  auto mapped(F function, std::uint64_t identity, int threads, std::optional<std::uint64_t> seed) const {
     const auto erased = [function](const detail::Element& element, std::uint64_t key) {
       return detail::Element::of(function(element.as<T>(), key));
     };

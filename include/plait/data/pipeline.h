@@ -5,8 +5,6 @@
 #include <limits>
 #include <memory>
 #include <optional>
-#include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -61,8 +59,7 @@ class Pipeline {
   explicit Pipeline(Element rows);
 
   /// Functions of one type and one `identity` share a count of epochs. With a `seed`, the function is a random one.
-  Pipeline map(Mapper function, std::optional<std::uint64_t> identity, int threads,
-               std::optional<std::uint64_t> seed) const;
+  Pipeline map(Mapper function, std::uint64_t identity, int threads, std::optional<std::uint64_t> seed) const;
   Pipeline shuffle(std::int64_t buffer_size, std::uint64_t seed, bool each_epoch) const;
   Pipeline batch(std::int64_t size, bool keep_remainder) const;
   Pipeline repeat(std::int64_t count) const;
@@ -91,19 +88,22 @@ class Pipeline {
   std::int64_t lookahead_ = 0;
 };
 
-/// What tells a function from others of its type, if that can be known.
+/// What tells a function from others of its type. The type of a lambda already says where it was written.
 template <class F>
-std::optional<std::uint64_t> identity_of([[maybe_unused]] const F& function) {
-  if constexpr (std::is_empty_v<F>) {
-    return 0;
-  } else if constexpr (requires { function.cache(); }) {
-    return reinterpret_cast<std::uintptr_t>(&function.cache());
-  } else if constexpr (std::has_unique_object_representations_v<F>) {
-    return std::hash<std::string_view>()({reinterpret_cast<const char*>(&function), sizeof(F)});
-  } else {
-    return std::nullopt;
-  }
+std::uint64_t identity_of(const F& /*function*/) {
+  return 0;
 }
+template <class F>
+std::uint64_t identity_of(F* function) {
+  return reinterpret_cast<std::uintptr_t>(function);
+}
+#ifdef __cpp_rtti
+template <class Signature>
+std::uint64_t identity_of(const std::function<Signature>& function) {
+  const auto* pointer = function.template target<Signature*>();
+  return pointer != nullptr ? identity_of(*pointer) : function.target_type().hash_code();
+}
+#endif
 
 /// Hands out the elements of a pipeline in order, to any number of threads.
 class Cursor {

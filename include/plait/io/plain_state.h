@@ -122,7 +122,8 @@ struct ModelIntegers : PathTracker {
   std::map<std::string, std::string> values;
 
   template <class T>
-  static constexpr bool takes_whole = StoredList<T> || Progress::passes<T> || FieldAccess::watches_settings<T>();
+  static constexpr bool takes_whole =
+      StoredList<T> || PlainContainer<T> || Progress::passes<T> || FieldAccess::watches_settings<T>();
 
   template <class T>
   void leaf(const T& value) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
@@ -89,7 +90,14 @@ void refuse_slots_in_temporary(const StateSlots<Tensor>& slots, const void* star
 template <class Tree>
 StateSlots<Tensor> slots_to_load(std::remove_reference_t<Tree>& tree) {
   StateSlots<Tensor> slots(tree);
-  if constexpr (!std::is_lvalue_reference_v<Tree>) refuse_slots_in_temporary(slots, std::addressof(tree), sizeof(Tree));
+  using enum NodeKind;
+  if constexpr (std::is_lvalue_reference_v<Tree> || std::is_pointer_v<Tree>) {
+    return slots;
+  } else if constexpr (tree_holds<Tree, OfKind<reference, span, pointer>>) {
+    refuse_slots_in_temporary(slots, std::addressof(tree), sizeof(Tree));
+  } else {
+    refuse_slots_in_temporary(slots, nullptr, SIZE_MAX);  // It refers to nothing, so they are all its own.
+  }
   return slots;
 }
 

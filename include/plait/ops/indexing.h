@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -86,5 +87,13 @@ enum class Combine : std::uint8_t { replace, add, multiply, max, min };
 [[nodiscard]] Tensor scatter(const Tensor& x, const std::vector<Tensor>& indices, Operand updates,
                              std::int64_t axis = 0, Combine combine = Combine::replace,
                              OutOfRange outside = OutOfRange::error);
+
+namespace detail {
+
+/// `gather`, with errors in the name of `op`.
+Tensor gather_as(std::string_view op, const Tensor& x, const std::vector<Tensor>& indices, std::int64_t axis,
+                 OutOfRange outside);
+
+}  // namespace detail
 
 }  // namespace plait

@@ -58,6 +58,7 @@ class Detacher {
 template <class Model>
 Weights snapshot(const Model& model, std::span<const Device> devices) {
   Arguments arguments;
+  arguments.keys_skipped_fields = false;
   arguments.add(model);
   Weights weights{{}, {arguments.key.begin(), arguments.key.end()}};
   const NamedTensors state = io::state_of(model);

@@ -188,6 +188,10 @@ struct OfType {
 };
 using AnyState = OfKind<NodeKind::state>;
 
+/// A container of any length that holds no state.
+template <class T>
+concept PlainContainer = OfKind<NodeKind::sequence, NodeKind::map>::passes<T> && !tree_holds<T, AnyState>;
+
 constexpr bool is_compile_time_value(const auto& /*value*/) { return true; }
 
 /// Only a type with no pointer or reference inside, however private, can be made from bytes at compile time.

@@ -44,6 +44,7 @@ class Arguments : public TreeVisitor {
     double value;
   };
   InlineVector<Unrounded, 2> numbers;
+  bool keys_skipped_fields = true;
 
   Arguments() {}  // NOLINT(modernize-use-equals-default): "= default" would let callers zero the storage.
 
@@ -67,6 +68,7 @@ class Arguments : public TreeVisitor {
   /// A trace captures what is in a skipped field, so it serves only calls that have the same there.
   template <class T>
   void fields_of(const T& node) {
+    if (!keys_skipped_fields) return;
     std::apply([&](const auto&... skipped) { (add_identities(skipped), ...); }, FieldAccess::skipped_fields(node));
   }
 
@@ -110,6 +112,10 @@ class Arguments : public TreeVisitor {
   /// Adds what can be told of a skipped tree.
   struct Identities : TreeVisitor {
     Arguments& arguments;
+
+    /// A log or a cache would change in each call.
+    template <class T>
+    static constexpr bool takes_whole = PlainContainer<T>;
 
     void structure(const auto& part) { arguments.leaf(part); }
     template <class T>
