@@ -53,6 +53,8 @@ TEST(Eager, KeepsTheMemoryThatItComesBackTo) {
   if (std::getenv("PLAIT_GUARD_PAGES") != nullptr) GTEST_SKIP() << "guarded memory is never reused";
   // In a new process, since what is kept depends on all earlier work.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // AddressSanitizer would keep stack frames on the heap, in fresh pages whose faults count too.
+  setenv("ASAN_OPTIONS", "detect_stack_use_after_return=0:verify_asan_link_order=0", 1);
   EXPECT_EXIT(std::_Exit(faults_when_warm() < 25 ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
