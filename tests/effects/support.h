@@ -44,10 +44,12 @@ class OnEachBackEnd : public testing::TestWithParam<std::string> {
   const std::vector<Device> all = find_devices();
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that it declares.
 #define ON_EACH_BACK_END(Suite)                                                   \
   using Suite = OnEachBackEnd;                                                    \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "plugin", "worker"), \
                            [](const auto& test) { return test.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 inline std::string output_of(detail::FunctionRef<void()> action) {
   testing::internal::CaptureStdout();
