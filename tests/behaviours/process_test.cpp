@@ -26,10 +26,12 @@ namespace {
 
 /// Expects `work` to raise a measure of memory by less than so many kilobytes.
 void expect_growth_below(int kilobytes, const std::string& measure, const std::function<void()>& work) {
-  const int before = std::stoi(status(measure));
+  // How much of the libraries' code comes in with a first use depends on the page cache.
+  const auto kilobytes_now = [&] { return std::stoi(status(measure)) - std::stoi(status("RssFile")); };
+  const int before = kilobytes_now();
   work();
   if (freed_memory_is_reused) {
-    EXPECT_LT(std::stoi(status(measure)) - before, kilobytes);
+    EXPECT_LT(kilobytes_now() - before, kilobytes);
   }
 }
 
