@@ -30,6 +30,20 @@ TEST_P(Bounds, AreCheckedByEveryOp) {
   }
 }
 
+TEST_P(Bounds, OfManyLookupsFailInOrderAndCommitNothing) {
+  const Variable table(on({10, 20, 30}));
+  const auto f = jit([&](Tensor ids) {
+    for (int i = 0; i < 6; ++i) table.assign(table.value() + sum(table.value()[ids[slice(i, i + 1 + i % 2)]]) * 0 + 1);
+    debug_print("after");
+    check(ids[0] == 0, "last");
+  });
+  EXPECT_EQ(output_of([&] { f(on({0, 1, 2, 0, 1, 2, 0})); }), "after\n");
+  EXPECT_TRUE(output_of([&] { f(on({1, 1, 2, 7, 1, 2, 9})); }).starts_with("error: "));
+  EXPECT_REFUSED(f(on({1, 1, 2, 7, 1, 2, 9})), "index 7");
+  EXPECT_REFUSED(f(on({1, 1, 2, 0, 1, 2, 9})), "index 9");
+  EXPECT_TRUE(is_same(table.value(), tensor({16, 26, 36})));
+}
+
 TEST_P(Bounds, AreCheckedByLayersAndLosses) {
   const nn::Embedding embedding(5, 2, random::Generator(0));
   EXPECT_REFUSED(jit([&](Tensor ids) { return embedding(ids); })(on({1, 999999})), "Embedding", "999999", "size 5");

@@ -1,4 +1,5 @@
 #include "backends/cpu/attention.h"
+#include "backends/cpu/gather_checks.h"
 #include "backends/cpu/layers.h"
 #include "backends/cpu/loop_weights.h"
 #include "backends/cpu/memory.h"
@@ -12,6 +13,7 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
   ir::ProgramPtr p = passes::inline_calls(program);
   p = passes::run_alone(*p);  // A group's collectives are gone by now.
   p = tidied(p);              // Later passes meet no empty tensor.
+  p = gather_checks(p);
   p = passes::remove_dead_code(*passes::expand_vector_products(*p));
   p = move_weights_out_of_loops(p);  // What it takes out may need widening.
   p = passes::widen_accumulators(*p, stays_bf16);
