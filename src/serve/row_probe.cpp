@@ -83,13 +83,14 @@ double typical_difference(const Numbers& a, const Numbers& b, DType dtype) {
   return *middle;
 }
 
-/// The joined batches take runs of `run_length` rows from `a` and `b` in turn.
-Mixing probe_runs(const Recording& recording, const Tensors& a, const Tensors& b, std::int64_t run_length) try {
+/// The joined batches take runs of `run_length` rows from `a` and `b` in turn. `alone` holds the outputs for those two.
+Mixing probe_runs(const Recording& recording, const Tensors& a, const Tensors& b, const std::array<Tensors, 2>& alone,
+                  std::int64_t run_length) try {
   const std::int64_t rows = rows_of(a);
   const auto is_first = [&](std::int64_t row) { return row / run_length % 2 == 0; };
-  const auto halves = [&](std::int64_t row) { return is_first(row) ? row : rows + row; };
-  const std::array outputs = {recording.replay(a), recording.replay(b), recording.replay(rearranged(a, b, halves)),
-                              recording.replay(rearranged(b, a, halves))};
+  const auto in_turn = [&](std::int64_t row) { return is_first(row) ? row : rows + row; };
+  const std::array outputs = {alone[0], alone[1], recording.replay(rearranged(a, b, in_turn)),
+                              recording.replay(rearranged(b, a, in_turn))};
   Mixing found = Mixing::unknown;
   for (std::size_t i = 0; i < outputs[0].size(); ++i) {
     const Type type = outputs[0][i].type();
@@ -112,10 +113,13 @@ Mixing probe_runs(const Recording& recording, const Tensors& a, const Tensors& b
 }
 
 /// Halves part the rows that are far from each other, and alternation parts neighbours.
-Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) {
-  const Mixing by_halves = probe_runs(recording, a, b, rows_of(a) / 2);
-  return by_halves == Mixing::present || rows_of(a) < 4 ? by_halves
-                                                        : std::max(by_halves, probe_runs(recording, a, b, 1));
+Mixing probe(const Recording& recording, const Tensors& a, const Tensors& b) try {
+  const std::array alone = {recording.replay(a), recording.replay(b)};
+  const Mixing by_halves = probe_runs(recording, a, b, alone, rows_of(a) / 2);
+  if (by_halves == Mixing::present || rows_of(a) < 4) return by_halves;
+  return std::max(by_halves, probe_runs(recording, a, b, alone, 1));
+} catch (const std::exception&) {
+  return Mixing::unknown;
 }
 
 }  // namespace

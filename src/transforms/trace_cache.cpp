@@ -241,8 +241,7 @@ class TraceCache::Table {
   void count_stale_capture() {
     if (++stale_captures_ != 16) return;
     say("keeps being traced again because a tensor that it captures, a skipped field, or a setting such as a dropout "
-        "rate keeps "
-        "changing. Pass a tensor as an argument or keep it in a Variable, and change the others less often");
+        "rate keeps changing. Pass a tensor as an argument or keep it in a Variable, and change the others less often");
   }
 
   void say(std::string_view remark) const { std::fputs(text("plait: ", function_, " ", remark, "\n").c_str(), stderr); }

@@ -98,17 +98,15 @@ ir::ProgramPtr gather_checks(const ir::ProgramPtr& program) {
   // A program without results has no other work to speed up. The branch that this makes is one.
   if (static_cast<std::size_t>(count) < least_checks || program->results().empty()) return program;
   ir::Builder builder;
-  Values renamed(program->value_count());
-  for (const Value parameter : program->parameters()) renamed[parameter] = builder.parameter(program->type(parameter));
+  Values renamed = passes::copy_parameters(*program, builder);
   Checks waiting;
-  for (const auto& [operation, operands, results] : program->instructions()) {
-    if (operation.op == Op::check) {
-      waiting.emplace_back(operation, ir::look_up(renamed, operands));
+  for (const ir::Instruction& instruction : program->instructions()) {
+    if (instruction.op() == Op::check) {
+      waiting.emplace_back(instruction.operation, ir::look_up(renamed, instruction.operands));
       continue;
     }
-    if (family(operation.op) >= ir::Family::control) add_checks(builder, std::exchange(waiting, {}));
-    const Values made = builder.add_all(operation, ir::look_up(renamed, operands));
-    for (std::size_t i = 0; i < results.size(); ++i) renamed[results[i]] = made[i];
+    if (family(instruction.op()) >= ir::Family::control) add_checks(builder, std::exchange(waiting, {}));
+    passes::copy(instruction, builder, renamed);
   }
   add_checks(builder, waiting);
   return builder.finish(ir::look_up(renamed, program->results()));

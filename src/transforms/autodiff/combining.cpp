@@ -85,11 +85,6 @@ Tensor product_tangent(const Step& step, const Tensors& tangents) {
   });
 }
 
-/// The floats among `tensors` in the dtype in which they are summed.
-Tensors widened(const Tensors& tensors) {
-  return each(tensors, [](const Tensor& x) { return x.defined() ? astype(x, accumulator_of(x.dtype())) : x; });
-}
-
 /// `x` with margins of the value that `combine` ignores.
 Tensor with_margins(const Tensor& x, Op combine, const Dims& low, const Dims& high) {
   const Tensor fill = scalar(ir::identity_of(combine, x.dtype()), x.dtype());
@@ -143,7 +138,8 @@ Tensor combined_tangent(const Step& step, const Tensors& tangents) {
   const bool multiplies = operation.combine() == Op::mul;
   // Counts of ties and partial products do not fit in 16 bits.
   if (const DType dtype = step.results[0].dtype(); dtype != accumulator_of(dtype)) {
-    return astype(combined_tangent({operation, widened(step.operands), widened(step.results)}, widened(tangents)),
+    return astype(combined_tangent({operation, each(step.operands, widened), each(step.results, widened)},
+                                   each(tangents, widened)),
                   dtype);
   }
   if (operation.op == Op::cumulative) {
