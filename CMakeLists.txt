@@ -33,8 +33,8 @@ add_library(plait::plait ALIAS plait)
 target_compile_features(plait PUBLIC cxx_std_20)
 target_compile_options(plait PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 # These hold plain loops that are meant to be vectorized.
-set_source_files_properties(src/ops/bounds.cpp src/backends/cpu/view.cpp src/backends/cpu/routines/ordering.cpp
-                            src/backends/cpu/routines/conv_taps.cpp src/backends/cpu/routines/dot.cpp
+set_source_files_properties(src/ops/bounds.cpp src/backends/cpu/kernels/view.cpp src/backends/cpu/kernels/ordering.cpp
+                            src/backends/cpu/kernels/conv_taps.cpp src/backends/cpu/kernels/dot.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_include_directories(plait SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -18,10 +18,10 @@ inline void relax() {
 /// Waits for something that another thread is about to do: spins at first, then gives up the core.
 template <class Condition>
 void wait_until(const Condition& done) {
-  for (int turn = 0; !done(); ++turn) {
-    if (turn < 256) {
+  for (int attempt = 0; !done(); ++attempt) {
+    if (attempt < 256) {
       relax();
-    } else if (turn < 4096) {
+    } else if (attempt < 4096) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(std::chrono::microseconds(50));

@@ -57,7 +57,7 @@ void add_checkpoint(const std::string& folder, int keep, const Safetensors& file
 
 struct Checkpoints::Writer {
   /// Held from a snapshot until its write has begun, so that a later checkpoint never holds an earlier state.
-  std::mutex turn;
+  std::mutex write_mutex;
   std::future<void> pending;
 
   void finish() {
@@ -82,7 +82,7 @@ Checkpoints::~Checkpoints() {
 
 void Checkpoints::write(const detail::StateSlots<const Tensor>& slots, const Metadata& metadata,
                         bool in_background) const {
-  const std::scoped_lock lock(writer_->get().turn);
+  const std::scoped_lock lock(writer_->get().write_mutex);
   writer_->get().finish();
   Safetensors state = detail::to_file(slots, metadata);
   if (!in_background) return add_checkpoint(folder_, keep_, state);
@@ -93,7 +93,7 @@ void Checkpoints::write(const detail::StateSlots<const Tensor>& slots, const Met
 }
 
 void Checkpoints::wait() const {
-  const std::scoped_lock lock(writer_->get().turn);
+  const std::scoped_lock lock(writer_->get().write_mutex);
   writer_->get().finish();
 }
 

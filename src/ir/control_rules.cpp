@@ -87,6 +87,7 @@ Types control_types(const Rule& rule) {
   const Op op = rule.operation.op;
   const std::size_t most_regions = op == Op::call ? 3 : op == Op::cond || op == Op::while_loop ? 2 : 1;
   rule.require(rule.operation.regions.size() <= most_regions, "it has too many regions");
+  if (family(op) == Family::fused) return region(rule, 0, operand_types(rule)).result_types();
   switch (op) {
     case Op::map: return map_types(rule);
     case Op::cond: return cond_types(rule);

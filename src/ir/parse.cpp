@@ -166,6 +166,7 @@ void check_extras(const Operation& operation) {
   if (operation.has(Attr::combine) && std::ranges::count(combining, operation.op) == 0) {
     fail(operation.op, " has no attribute ", Attr::combine);
   }
+  if (operation.has(Attr::parallel)) fail("the attribute ", Attr::parallel, " is a back end's own");
   if (operation.op == Op::call && !operation.regions.empty()) CallRules::of(operation);
 }
 
@@ -204,6 +205,8 @@ class Parser {
     if (!results.empty()) in_.expect("=");
     Operation operation = in_.required(in_.accept_name<Op>(std::size(op_table)), "an op");
     if (operation.op == Op::map) fail("map is only for eager code, and cannot be part of a program");
+    if (family(operation.op) == Family::fused)
+      fail(operation.op, " is a back end's own, and cannot be part of a program");
     const std::vector<Label> operands = labels();
     while (!in_.at_line_end()) {
       const Attr attr = in_.required(in_.accept_name<Attr>(std::size(attribute_names)), "an attribute");

@@ -12,15 +12,15 @@ namespace {
 // Attributes are bounded so that the arithmetic of the rules cannot overflow before `check_shape` sees its result.
 constexpr std::int64_t largest_step = std::numeric_limits<std::int32_t>::max();
 
-void check_domain(const Rule& rule) {
+void check_dtype(const Rule& rule) {
   if (rule.operands.empty()) return;
   const DType dtype = rule[0].dtype;
-  switch (info(rule.operation.op).domain) {
-    case Domain::any: return;
-    case Domain::numeric: return rule.require(dtype != boolean, "it needs numbers; convert booleans with astype");
-    case Domain::floating: return rule.require(is_floating(dtype), "it needs floats; convert with astype");
-    case Domain::integer: return rule.require(is_integer(dtype), "it needs integers");
-    case Domain::bits: return rule.require(!is_floating(dtype), "it needs integers or booleans");
+  switch (traits(rule.operation.op).dtypes) {
+    case DTypeSet::any: return;
+    case DTypeSet::numeric: return rule.require(dtype != boolean, "it needs numbers; convert booleans with astype");
+    case DTypeSet::floating: return rule.require(is_floating(dtype), "it needs floats; convert with astype");
+    case DTypeSet::integer: return rule.require(is_integer(dtype), "it needs integers");
+    case DTypeSet::bits: return rule.require(!is_floating(dtype), "it needs integers or booleans");
   }
 }
 
@@ -271,22 +271,27 @@ Type structured_type(const Rule& rule) {
     case Op::scatter: return scatter_type(rule);
     case Op::reduce: return reduce_type(rule);
     case Op::argsort: return argsort_type(rule);
-    case Op::reduce_window:
-    case Op::window_choice:
-    case Op::window_take:
-    case Op::window_put: return window_type(rule);
+    case PLAIT_FAMILY(window): return window_type(rule);
     case Op::dot: return dot_type(rule);
     case Op::conv:
     case Op::conv_input_grad:
     case Op::conv_filter_grad: return conv_type(rule);
-    default: break;
-  }
-  rule.require_operands(1);
-  if (operation.op == Op::all_gather) return {rule[0].dtype, Shape{rule.integer(Attr::count)} + rule[0].shape};
-  if (family(operation.op) != Family::identity) check_combine(rule);
-  if (operation.op == Op::cumulative) {
-    checked_axis(rule, rule[0].shape);
-    rule.integer(Attr::reverse);
+    case Op::all_gather:
+      rule.require_operands(1);
+      return {rule[0].dtype, Shape{rule.integer(Attr::count)} + rule[0].shape};
+    case Op::cumulative:
+      rule.require_operands(1);
+      checked_axis(rule, rule[0].shape);
+      rule.integer(Attr::reverse);
+      [[fallthrough]];
+    case Op::all_reduce:
+      rule.require_operands(1);
+      check_combine(rule);
+      break;
+    case PLAIT_FAMILY(identity): rule.require_operands(1); break;
+    case PLAIT_ELEMENTWISE:
+    case PLAIT_FAMILY(view):
+    case PLAIT_OPAQUE: fail(operation.op, " is not structured");
   }
   return rule[0];
 }
@@ -320,8 +325,8 @@ Type elementwise_type(const Rule& rule) {
 Type result_type(const Operation& operation, OperandTypes operands) {
   const Rule rule{operation, operands};
   if (operation.op == Op::map) return control_types(rule).front();
-  rule.require(operation.regions.empty() && family(operation.op) < Family::control, "it has the wrong regions");
-  check_domain(rule);
+  rule.require(operation.regions.empty() && !is_opaque(operation.op), "it has the wrong regions");
+  check_dtype(rule);
   if (is_elementwise(operation.op)) return elementwise_type(rule);
   if (family(operation.op) == Family::view) return view_type(rule);
   Type type = structured_type(rule);
@@ -330,7 +335,7 @@ Type result_type(const Operation& operation, OperandTypes operands) {
 }
 
 std::vector<Type> result_types(const Operation& operation, OperandTypes operands) {
-  if (family(operation.op) == Family::control) return control_types({operation, operands});
+  if (is_in<Family::control, Family::fused>(operation.op)) return control_types({operation, operands});
   if (family(operation.op) == Family::effect) return effect_types({operation, operands});
   return {result_type(operation, operands)};
 }

@@ -97,21 +97,73 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, c
   return astype(mix(weights) * astype(where(spoiled, std::numeric_limits<double>::quiet_NaN(), 1), v.dtype()), dtype);
 }
 
+/// Gives the queries' heads two axes, [key heads, queries for each], along the second of which the keys broadcast.
+Tensor attend_in_groups(const Tensor& queries, const Tensor& keys, const Tensor& values, AttentionOptions options) {
+  const std::int64_t heads = queries.shape(-3), key_heads = keys.shape(-3);
+  const auto grouped = [&](const Tensor& x) {
+    if (x.rank() < 3) return x;
+    const Shape split = x.shape(-3) == heads ? Shape{key_heads, heads / key_heads} : Shape{x.shape(-3), 1};
+    return reshape(x, x.shape().slice(0, x.rank() - 3) + split + x.shape().slice(x.rank() - 2, x.rank()));
+  };
+  if (Tensor& mask = options.mask; mask.defined()) {
+    if (mask.rank() >= 3 && mask.shape(-3) != 1 && mask.shape(-3) != heads) {
+      fail("attention: the mask must have one head or the queries' ", heads, ", but is ", mask.type());
+    }
+    mask = grouped(mask);
+  }
+  return flatten(attend(grouped(queries), grouped(keys), grouped(values), options), -4, -3);
+}
+
+Tensor embed_and_attend(Tensor queries, Tensor keys, const Tensor& values, const AttentionOptions& options) {
+  if (options.rotary) {
+    const std::int64_t count = keys.shape(-2);
+    queries = rotary_embedding(queries, arange(count - queries.shape(-2), count), *options.rotary);
+    keys = rotary_embedding(keys, {}, *options.rotary);
+  }
+  const bool is_grouped =
+      queries.rank() > 2 && keys.rank() > 2 && keys.shape(-3) > 1 && queries.shape(-3) > keys.shape(-3);
+  if (!is_grouped) return attend(queries, keys, values, options);
+  if (queries.shape(-3) % keys.shape(-3) != 0) {
+    fail("attention: the keys' ", keys.shape(-3), " heads must divide the queries' ", queries.shape(-3));
+  }
+  return attend_in_groups(queries, keys, values, options);
+}
+
+Tensor rotate_pairs(const Tensor& x, const Tensor& positions, const Rotary& rotary) {
+  const std::int64_t half = x.shape(-1) / 2;
+  const Tensor wide = widened(x);
+  const Tensor exponents = astype(arange(half), wide.dtype()) / half;
+  const Tensor angles = expand_dims(astype(positions, wide.dtype()), -1) * pow(rotary.base, -exponents);
+  // Each feature meets its partner along an axis of two.
+  const int axis = rotary.interleaved ? -1 : -2;
+  const Tensor pairs =
+      reshape(wide, x.shape().slice(0, x.rank() - 1) + (rotary.interleaved ? Shape{half, 2} : Shape{2, half}));
+  const Tensor turned =
+      pairs * stack({cos(angles), cos(angles)}, axis) + flip(pairs, axis) * stack({-sin(angles), sin(angles)}, axis);
+  return astype(reshape(turned, x.shape()), is_half(x.dtype()) ? x.dtype() : wide.dtype());
+}
+
 /// [..., heads, positions, width / heads], for [..., positions, width].
 Shape shape_by_heads(const Tensor& x, std::int64_t heads) {
   if (x.rank() < 2) fail("MultiHeadAttention: inputs must be [..., positions, width], but one is ", x.type());
   return x.shape().slice(0, x.rank() - 2) + Shape{heads, x.shape(-2), x.shape(-1) / heads};
 }
 
-Tensor split_heads(const Tensor& x, std::int64_t heads) {
-  const Shape shape = shape_by_heads(x, heads);
-  return swapaxes(reshape(x, x.shape().slice(0, x.rank() - 1) + Shape{heads, shape.back()}), -2, -3);
+Tensor attend_by_heads(const std::vector<Tensor>& qkv, std::int64_t heads, const AttentionOptions& options) {
+  const std::int64_t size = shape_by_heads(qkv[0], heads).back();
+  const auto split_heads = [&](const Tensor& x) {
+    const Shape shape = shape_by_heads(x, x.shape(-1) / size);
+    return swapaxes(reshape(x, x.shape().slice(0, x.rank() - 1) + Shape{x.shape(-1) / size, shape.back()}), -2, -3);
+  };
+  const Tensor queries = split_heads(qkv[0]);
+  const Tensor keys = split_heads(qkv[1]);
+  return flatten(swapaxes(attention(queries, keys, split_heads(qkv[2]), options), -2, -3), -2, -1);
 }
 
-Tensor attend_by_heads(const std::vector<Tensor>& qkv, std::int64_t heads, const AttentionOptions& options) {
-  const Tensor queries = split_heads(qkv[0], heads);
-  const Tensor keys = split_heads(qkv[1], heads);
-  return flatten(swapaxes(attention(queries, keys, split_heads(qkv[2], heads), options), -2, -3), -2, -1);
+/// The outputs of `qkv` that are the queries (0), the keys (1) or the values (2).
+Slice columns_of(const Dense& qkv, int part) {
+  const std::int64_t width = qkv.weight.shape()[0], key_width = (qkv.weight.shape()[1] - width) / 2;
+  return slice(part == 0 ? 0 : width + (part - 1) * key_width, width + part * key_width);
 }
 
 /// The positions that take part in any head as queries, and as keys, each as [..., positions, 1]. The others get zeros
@@ -125,8 +177,22 @@ std::pair<Tensor, Tensor> positions_in_use(const Tensor& x, const Tensor& memory
 
 }  // namespace
 
+Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const Rotary& rotary) {
+  static const auto op = detail::jit_pure("nn.rotary_embedding", rotate_pairs);
+  if (x.rank() < 2 || x.shape(-1) % 2 != 0) {
+    fail("rotary_embedding: the input must be [..., positions, features] with an even number of features, but is ",
+         x.type());
+  }
+  if (!(rotary.base > 0)) fail("rotary_embedding: the base must be positive, but is ", rotary.base);
+  const Shape rows = x.shape().slice(0, x.rank() - 1);
+  if (positions.defined() && broadcast_shapes("rotary_embedding", positions.shape(), rows) != rows) {
+    fail("rotary_embedding: the positions must broadcast to ", rows, ", but are ", positions.type());
+  }
+  return op(x, positions.defined() ? positions : arange(rows.back()), rotary);
+}
+
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
-  static const auto op = detail::jit_pure("nn.attention", attend);
+  static const auto op = detail::jit_pure("nn.attention", embed_and_attend);
   if (queries.rank() < 2 || keys.rank() < 2 || values.rank() < 2 || queries.shape(-1) != keys.shape(-1) ||
       keys.shape(-2) != values.shape(-2)) {
     fail("attention: queries, keys and values must be [..., q, d], [..., k, d] and [..., k, e], but are ",
@@ -137,10 +203,16 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
 
 MultiHeadAttention::MultiHeadAttention(std::int64_t width, std::int64_t head_count, const random::Generator& generator,
                                        const WeightOptions& weights)
+    : MultiHeadAttention(width, head_count, head_count, generator, weights) {}
+
+MultiHeadAttention::MultiHeadAttention(std::int64_t width, std::int64_t head_count, std::int64_t key_head_count,
+                                       const random::Generator& generator, const WeightOptions& weights)
     : heads(head_count) {
-  check_positive("MultiHeadAttention", {width, heads});
+  check_positive("MultiHeadAttention", {width, heads, key_head_count});
   if (width % heads != 0) fail("MultiHeadAttention: ", heads, " heads must divide the width, ", width);
-  qkv = Dense(width, 3 * width, generator, weights);
+  if (heads % key_head_count != 0)
+    fail("MultiHeadAttention: ", key_head_count, " key heads must divide the ", heads, " heads");
+  qkv = Dense(width, width + 2 * key_head_count * (width / heads), generator, weights);
   out = Dense(width, width, generator, weights);
 }
 
@@ -153,7 +225,9 @@ Tensor MultiHeadAttention::operator()(const Tensor& x, const AttentionOptions& o
     // Padding that is hidden only as a key still asks, and a NaN there would reach the weights' gradients.
     used = where(answers || (asks && isfinite(x)), x, 0);
   }
-  return out(attend_by_heads(split(qkv(used), 3, -1), heads, options));
+  const Tensor all = qkv(used);
+  const auto part = [&](int index) { return all[{ellipsis, columns_of(qkv, index)}]; };
+  return out(attend_by_heads({part(0), part(1), part(2)}, heads, options));
 }
 
 Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& memory, const AttentionOptions& options) const {
@@ -161,7 +235,7 @@ Tensor MultiHeadAttention::cross(const Tensor& x, const Tensor& memory, const At
   const std::int64_t width = qkv.weight.shape()[0];
   for (const Tensor& source : {x, memory}) check_channels("MultiHeadAttention", source, width);
   const auto project = [&](const Tensor& source, int part) {
-    const Slice columns = slice(part * width, (part + 1) * width);
+    const Slice columns = columns_of(qkv, part);
     const Tensor product = matmul(qkv.precision(source), qkv.precision(qkv.weight.value()[{slice(), columns}]));
     return qkv.bias.defined() ? product + qkv.precision(qkv.bias.value()[columns]) : product;
   };

@@ -78,19 +78,19 @@ ir::ProgramPtr combine_collectives(const ir::Program& program) {
 
   // Everything runs as late as it can, which brings together the collectives that only the last stage needs.
   enum Kind : std::uint8_t { bundled, communicating, local };
-  using Place = std::tuple<int, Kind, Op, DType>;
-  std::vector<Place> places;
+  using SortKey = std::tuple<int, Kind, Op, DType>;
+  std::vector<SortKey> keys;
   for (std::size_t i = 0; i < instructions.size(); ++i) {
     const auto& [operation, operands, results] = instructions[i];
     if (operation.op == Op::all_reduce && source->type(results[0]).bytes() <= largest_bundled) {
-      places.emplace_back(-rounds[i], bundled, operation.combine(), source->type(results[0]).dtype);
+      keys.emplace_back(-rounds[i], bundled, operation.combine(), source->type(results[0]).dtype);
     } else {
-      places.emplace_back(-rounds[i], communicates(operation) ? communicating : local, Op(), DType());
+      keys.emplace_back(-rounds[i], communicates(operation) ? communicating : local, Op(), DType());
     }
   }
   std::vector<std::size_t> order(instructions.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return places[i]; });
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return keys[i]; });
 
   ir::Builder builder;
   Values renamed(source->value_count());
@@ -98,7 +98,7 @@ ir::ProgramPtr combine_collectives(const ir::Program& program) {
   for (auto next = order.begin(); next != order.end();) {
     const std::size_t first = *next++;
     auto [operation, operands, results] = instructions[first];
-    for (; std::get<Kind>(places[first]) == bundled && next != order.end() && places[*next] == places[first]; ++next) {
+    for (; std::get<Kind>(keys[first]) == bundled && next != order.end() && keys[*next] == keys[first]; ++next) {
       operands.push_back(instructions[*next].operands[0]);
       results.push_back(instructions[*next].result());
     }

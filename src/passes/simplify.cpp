@@ -23,7 +23,7 @@ class Simplifier {
   Values operator()(ir::Builder& builder, const Operation& operation, Values operands) {
     builder_ = &builder;
     if (operation.op == Op::check && always_holds(operands[0])) return {};
-    if (family(operation.op) >= ir::Family::control) return add_once(operation, std::move(operands));
+    if (is_opaque(operation.op)) return add_once(operation, std::move(operands));
     return {add(operation, std::move(operands))};
   }
 

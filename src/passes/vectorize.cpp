@@ -44,7 +44,7 @@ LiftedList Vectorizer::run(const ir::Program& program, const LiftedList& argumen
     builder_.stand_for(operation.label);
     const LiftedList operands = ir::look_up(table, instruction.operands);
     const ir::Family family = ir::family(operation.op);
-    if (family >= ir::Family::control && operation.op != Op::map) {
+    if (is_opaque(operation.op) && operation.op != Op::map) {
       const LiftedList results =
           family == ir::Family::effect ? effect(operation, operands) : control(operation, operands);
       for (std::size_t i = 0; i < results.size(); ++i) table[instruction.results[i]] = results[i];
@@ -53,7 +53,7 @@ LiftedList Vectorizer::run(const ir::Program& program, const LiftedList& argumen
     } else if (std::ranges::none_of(operands, &Lifted::varies)) {
       table[instruction.result()] = {add(operation, values_of(operands)), false};
     } else {
-      const LiftedList used = family == ir::Family::product ? without_idle_lanes(operands) : operands;
+      const LiftedList used = family == ir::Family::contraction ? without_idle_lanes(operands) : operands;
       const Value result = primitive(operation, used, program.type(instruction.result()).shape);
       note_linear_sum(operation, used, result);
       table[instruction.result()] = {result, true};

@@ -60,16 +60,17 @@ Value Vectorizer::primitive(const Operation& operation, const LiftedList& operan
     case Op::dynamic_update: return dynamic(operation, operands);
     case Op::gather:
     case Op::scatter: return indexed(operation, operands);
-    case Op::reduce_window:
-    case Op::window_choice:
-    case Op::window_take:
-    case Op::window_put: return windowed(operation, operands);
+    case PLAIT_FAMILY(window): return windowed(operation, operands);
     case Op::dot: return dot(operation, operands[0], operands[1]);
     case Op::conv:
     case Op::conv_input_grad:
     case Op::conv_filter_grad: return conv(operation, operands[0], operands[1], shape);
-    default: fail("vectorize: ", operation.op, " has no rule");
+    case PLAIT_ELEMENTWISE:
+    case PLAIT_FAMILY(source):
+    case PLAIT_OPAQUE:
+    case Op::replica_id: break;
   }
+  fail("vectorize: ", operation.op, " has no rule");
 }
 
 Value Vectorizer::pad(const Operation& operation, Lifted x, Lifted fill, const Shape& shape) {

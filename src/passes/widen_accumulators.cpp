@@ -8,7 +8,7 @@ using ir::Op;
 
 bool needs_widening(const ir::Operation& operation, DType dtype) {
   if (accumulator_of(dtype) == dtype) return false;
-  if (family(operation.op) == ir::Family::product || operation.op == Op::window_put) return true;
+  if (family(operation.op) == ir::Family::contraction || operation.op == Op::window_put) return true;
   if (operation.op == Op::argsort || operation.op == Op::cumulative) return true;  // Spares their routines two dtypes.
   return operation.has(ir::Attr::combine) && (operation.combine() == Op::add || operation.combine() == Op::mul);
 }
@@ -17,7 +17,7 @@ ir::ProgramPtr widen_accumulators(const ir::Program& program, HasKernel has_kern
   return rewrite(program, [&](ir::Builder& builder, const ir::Operation& operation, ir::Values operands) {
     const DType narrow = operands.empty() ? f32 : builder.type(operands.front()).dtype;
     if (!needs_widening(operation, narrow)) return builder.add_all(operation, std::move(operands));
-    if (has_kernel != nullptr && family(operation.op) == ir::Family::product) {
+    if (has_kernel != nullptr && family(operation.op) == ir::Family::contraction) {
       const std::array types = {builder.type(operands[0]), builder.type(operands[1])};
       if (has_kernel(operation, std::array{&types.front(), &types.back()}))
         return builder.add_all(operation, std::move(operands));

@@ -204,9 +204,7 @@ std::vector<bool> stable_values(const ir::Program& program, const std::vector<bo
   std::vector<bool> marks(program.value_count());
   for (std::size_t i = 0; i < stable.size(); ++i) marks[program.parameters()[i]] = stable[i];
   for (const ir::Instruction& instruction : program.instructions()) {
-    if (family(instruction.op()) >= ir::Family::product &&
-        (cheap_calls == nullptr || !cheap_calls(instruction.operation)))
-      continue;
+    if (!is_memory_bound(instruction.op()) && (cheap_calls == nullptr || !cheap_calls(instruction.operation))) continue;
     marks[instruction.result()] =
         std::ranges::all_of(instruction.operands, [&](Value operand) { return marks[operand]; });
   }

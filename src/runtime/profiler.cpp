@@ -120,7 +120,7 @@ class DeviceTracks {
 
   /// A result can be read a moment before its device reports it.
   void give_time_to_finish() const {
-    for (int turn = 0; turn < 1000 && unfinished_ > 0; ++turn)
+    for (int attempt = 0; attempt < 1000 && unfinished_ > 0; ++attempt)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
@@ -207,7 +207,7 @@ void runtime::run_recorded(Activity activity, const ir::Label& label, std::strin
     std::string name = to_string(label);
     return std::move(name.append(name.empty() ? "" : ": ").append(what));
   });
-  const Place place(label);
+  const LabelScope label_scope(label);
   work();
 }
 

@@ -38,8 +38,8 @@ struct Part {
 };
 
 /// The replicas of this process.
-struct Group {
-  explicit Group(const CompileOptions& options)
+struct LocalReplicas {
+  explicit LocalReplicas(const CompileOptions& options)
       : devices(options.devices), size(devices.size()), transport(options.transport), precision(options.precision) {
     for (std::size_t i = 0; i < size; ++i) {
       if (i == 0 || &options.devices[i].backend() != &options.devices[i - 1].backend()) parts.push_back({i, {}});
@@ -84,9 +84,10 @@ class StageDonor final : public Donor {
 };
 
 /// A program that is cut at its collectives and the host's effects, with its stages compiled.
-class Schedule {
+class StagedProgram {
  public:
-  Schedule(const Group& group, const ir::Program& program, Mask varying, std::span<const Update> updates = {})
+  StagedProgram(const LocalReplicas& group, const ir::Program& program, Mask varying,
+                std::span<const Update> updates = {})
       : group_(group),
         program_(passes::cut_at_collectives(*passes::combine_collectives(program))),
         last_users_(program_->value_count()) {
@@ -151,7 +152,7 @@ class Schedule {
               : detail::text(
                     instruction.op(),
                     instruction.results.empty() ? "" : " to " + to_string(program_->type(instruction.result())), "\n");
-      for (const Schedule& region : step.regions) text += region.describe();
+      for (const StagedProgram& region : step.regions) text += region.describe();
     }
     return text;
   }
@@ -163,7 +164,7 @@ class Schedule {
     std::uint64_t purpose;
     /// For each part: a stage, or an `all_reduce` among its devices if it has several. Or one for each replica.
     std::vector<std::shared_ptr<const Executable>> executables;
-    std::vector<Schedule> regions;
+    std::vector<StagedProgram> regions;
   };
 
   static std::vector<Update> updates_within(const ir::Instruction& stage, std::span<const Update> updates,
@@ -347,7 +348,7 @@ class Schedule {
     return carries;
   }
 
-  const Group& group_;
+  const LocalReplicas& group_;
   ir::ProgramPtr program_;
   std::vector<const ir::Instruction*> last_users_;
   std::vector<Step> steps_;
@@ -361,12 +362,12 @@ class StagedExecutable final : public Executable {
         donates_(group_.parts.size() == 1),
         updates_(options.updates),
         purpose_(program.hash()),
-        schedule_(group_, program, options.varying, donates_ ? options.updates : std::vector<Update>()) {}
+        program_(group_, program, options.varying, donates_ ? options.updates : std::vector<Update>()) {}
 
   void run(Buffers arguments, BufferResults results, Donor* donor) const override {
     Spreads given(arguments.size() / group_.size);
     for (std::size_t i = 0; i < arguments.size(); ++i) given[i % given.size()].push_back({arguments[i], {}});
-    Spreads made = schedule_.finish(prepare(std::move(given)), donates_ ? donor : nullptr);
+    Spreads made = program_.finish(prepare(std::move(given)), donates_ ? donor : nullptr);
     // Each replica keeps the variables that it computed, and back ends may round differently, so now and then all
     // take the first one's.
     if (group_.parts.size() > 1 && ++runs_ % calls_between_refreshes == 0) {
@@ -377,14 +378,14 @@ class StagedExecutable final : public Executable {
     }
   }
 
-  std::string describe() const override { return schedule_.describe(); }
+  std::string describe() const override { return program_.describe(); }
 
  private:
   /// If this fails on one rank, it fails on all, before any has written a variable.
   Spreads prepare(Spreads arguments) const {
     Transport* const transport = group_.transport.get();
     try {
-      Spreads prepared = schedule_.prepare(std::move(arguments));
+      Spreads prepared = program_.prepare(std::move(arguments));
       if (transport != nullptr) transport->check_in(purpose_);
       return prepared;
     } catch (const GroupError&) {
@@ -395,17 +396,19 @@ class StagedExecutable final : public Executable {
     }
   }
 
-  Group group_;
+  LocalReplicas group_;
   bool donates_;
   std::vector<Update> updates_;
   mutable std::atomic<std::uint64_t> runs_ = 0;
   std::uint64_t purpose_;
-  Schedule schedule_;
+  StagedProgram program_;
 };
 
 }  // namespace
 
-bool needs_stages(const CompileOptions& options) { return options.transport || Group(options).parts.size() > 1; }
+bool needs_stages(const CompileOptions& options) {
+  return options.transport || LocalReplicas(options).parts.size() > 1;
+}
 
 std::shared_ptr<const Executable> compile_in_stages(const ir::Program& program, const CompileOptions& options) {
   return std::make_shared<StagedExecutable>(program, options);

@@ -48,8 +48,8 @@ class Transport {
   Ref<Buffer> broadcast(Buffer& x);
 
   /// Held for the whole of a call, so that the messages of two threads never mix.
-  std::mutex turn;
-  /// How many calls the group has begun. Guarded by `turn`.
+  std::mutex call_mutex;
+  /// How many calls the group has begun. Guarded by `call_mutex`.
   std::uint64_t calls = 0;
 
  protected:

@@ -25,12 +25,12 @@ void Dispatcher::answer_and_unlock(const Requests& requests, Lock& lock, const R
   if (!with_callbacks.empty()) post(std::move(with_callbacks));
   dispatch_and_unlock(lock);
 
-  InlineVector<Bell*> bells;
+  InlineVector<EventCount*> events;
   for (Request* request : awaited) {
-    if (request != own && (bells.empty() || *(bells.end() - 1) != request->bell)) bells.push_back(request->bell);
+    if (request != own && (events.empty() || *(events.end() - 1) != request->event)) events.push_back(request->event);
     request->answered = true;  // From here on the request may be gone.
   }
-  for (Bell* bell : bells) bell->ring();
+  for (EventCount* event : events) event->notify_all();
   for (const auto& request : with_futures) call_back(*request);
 }
 

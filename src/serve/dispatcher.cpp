@@ -10,7 +10,7 @@ namespace {
 using serve::Clock;
 
 /// More would wake many for nothing when a batch ends inside a group.
-constexpr int callers_for_each_bell = 32;
+constexpr int callers_for_each_event = 32;
 
 /// It may return early. A far time would overflow where the standard library converts it to the system's clock.
 void sleep_until(std::condition_variable& event, std::unique_lock<std::mutex>& lock, Clock::time_point time) {
@@ -23,11 +23,11 @@ void sleep_until(std::condition_variable& event, std::unique_lock<std::mutex>& l
 Dispatcher::Dispatcher(ServedFunction function, const Rows& example, Weights weights, const serve::Options& options)
     : runner(std::move(function), example, std::move(weights), options),
       cache_(options.cache_size),
-      schedule_(runner.options, Clock::now()) {}
+      policy_(runner.options, Clock::now()) {}
 
 void Dispatcher::start() try {
   // One for each batch, one so that the next batch starts while callbacks run, and one that `work` keeps from them.
-  for (int i = 0; i < schedule_.lanes() + 2; ++i) threads_.start([self = shared_from_this()] { self->work(); });
+  for (int i = 0; i < policy_.lanes() + 2; ++i) threads_.start([self = shared_from_this()] { self->work(); });
   threads_.start([self = shared_from_this()] { self->drop_overdue(); });
 } catch (...) {
   close();
@@ -57,14 +57,14 @@ Answer Dispatcher::evaluate(const Rows& input, const serve::RequestOptions& opti
   // the function stays out of any trace that it is making.
   if (callbacks_waiting_ == 0 && current_watch == nullptr && next_start() <= request.submitted) {
     const Clock::time_point now = Clock::now();
-    const Schedule::Plan plan = next_plan(now);
+    const BatchPolicy::Plan plan = next_plan(now);
     if (plan.requests == std::ssize(queue_) && now < next_sweep_) {
       const Inside working(&threads_);
       run(plan, lock, &request);
     }
   }
   if (lock.owns_lock()) dispatch_and_unlock(lock);
-  request.bell->wait_for(request.answered);
+  request.event->wait_for(request.answered);
   return collect(request);
 }
 
@@ -78,7 +78,7 @@ void Dispatcher::submit(std::unique_ptr<Request> request, const Rows& input) {
 
 serve::Statistics Dispatcher::statistics() {
   const std::scoped_lock lock(mutex_);
-  serve::Statistics result = schedule_.statistics(Clock::now());
+  serve::Statistics result = policy_.statistics(Clock::now());
   result.computed = computed_;
   result.cached = cached_;
   result.failed = failed_;
@@ -88,7 +88,7 @@ serve::Statistics Dispatcher::statistics() {
 
 void Dispatcher::reset_statistics() {
   const std::scoped_lock lock(mutex_);
-  schedule_.reset_statistics(Clock::now());
+  policy_.reset_statistics(Clock::now());
   computed_ = cached_ = failed_ = failed_callbacks_ = 0;
 }
 
@@ -133,9 +133,9 @@ void Dispatcher::enqueue(Request& request) {
   if (request.callback) {
     ++callbacks_waiting_;
   } else {
-    if (callers_on_bell_++ % callers_for_each_bell == 0) bell_ = &Bell::next();
-    request.bell = bell_;
-    schedule_.note_caller(request.submitted);
+    if (callers_on_event_++ % callers_for_each_event == 0) event_ = &EventCount::next();
+    request.event = event_;
+    policy_.note_caller(request.submitted);
   }
   if (request.options.deadline < next_sweep_) sweep_at(request.options.deadline);
 }
@@ -145,16 +145,16 @@ void Dispatcher::note_dequeued(const Requests& requests) {
     rows_waiting_ -= request->input.count;
     if (request->callback) --callbacks_waiting_;
   }
-  callers_on_bell_ = 0;
+  callers_on_event_ = 0;
   room_.notify_all();
 }
 
-Schedule::Backlog Dispatcher::backlog() const {
+BatchPolicy::Backlog Dispatcher::backlog() const {
   return {std::ssize(queue_), rows_waiting_, queue_.empty() ? never : queue_.front()->submitted};
 }
 
-Schedule::Plan Dispatcher::next_plan(Clock::time_point now) const {
-  return schedule_.plan(backlog(), now, [&](std::int64_t i) { return queue_[i]->input.count; });
+BatchPolicy::Plan Dispatcher::next_plan(Clock::time_point now) const {
+  return policy_.plan(backlog(), now, [&](std::int64_t i) { return queue_[i]->input.count; });
 }
 
 /// Wakes a worker, unless one will look at the queue by the time that the next batch is due.
@@ -175,7 +175,7 @@ void Dispatcher::work() {
   while (!finished()) {
     const Clock::time_point start = next_start(), now = Clock::now();
     next_look_ = never;
-    if (!callbacks_.empty() && calling_back_ <= schedule_.lanes()) {
+    if (!callbacks_.empty() && calling_back_ <= policy_.lanes()) {
       run_callbacks(lock);
     } else if (now < start) {
       next_look_ = start;
@@ -211,11 +211,11 @@ void Dispatcher::compute(std::span<Request* const> requests, std::int64_t size, 
 }
 
 /// Runs a batch and answers its requests. It releases `lock`.
-void Dispatcher::run(const Schedule::Plan& plan, Lock& lock, const Request* own) {
+void Dispatcher::run(const BatchPolicy::Plan& plan, Lock& lock, const Request* own) {
   const Requests requests(queue_.begin(), queue_.begin() + plan.requests);
   queue_.erase(queue_.begin(), queue_.begin() + plan.requests);
   note_dequeued(requests);
-  schedule_.begin(plan);
+  policy_.begin(plan);
   ++batches_running_;
   dispatch_and_unlock(lock);
 
@@ -223,8 +223,8 @@ void Dispatcher::run(const Schedule::Plan& plan, Lock& lock, const Request* own)
 
   lock.lock();
   const Clock::time_point now = Clock::now();
-  schedule_.end(plan, std::ranges::count_if(requests, [](const Request* each) { return !each->callback; }), now);
-  for (const Request* request : requests) schedule_.note_latency(now - request->submitted);
+  policy_.end(plan, std::ranges::count_if(requests, [](const Request* each) { return !each->callback; }), now);
+  for (const Request* request : requests) policy_.note_latency(now - request->submitted);
   for (const Request* request : requests) ++(request->outcome && !request->outcome->error ? computed_ : failed_);
   --batches_running_;
   answer_and_unlock(requests, lock, own);

@@ -8,16 +8,17 @@
 #include <vector>
 
 #include "plait/base/background.h"
+#include "serve/batch_policy.h"
 #include "serve/request.h"
 #include "serve/result_cache.h"
 #include "serve/runner.h"
-#include "serve/schedule.h"
 
 namespace plait::detail {
 
-/// An evaluator's queue and threads. A request waits in `queue_` until `Schedule` starts its batch, which a worker or
-/// a lone caller then gives to `Runner`. Waiting callers and futures are answered at once, and users' callbacks through
-/// a second queue, which never takes the last worker: so a callback may be slow, submit more, or await a future.
+/// An evaluator's queue and threads. A request waits in `queue_` until `BatchPolicy` starts its batch, which a worker
+/// or a lone caller then gives to `Runner`. Waiting callers and futures are answered at once, and users' callbacks
+/// through a second queue, which never takes the last worker: so a callback may be slow, submit more, or await a
+/// future.
 ///
 /// The threads and the calls in progress share its ownership, so the evaluator may be destroyed by any of them.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
@@ -52,16 +53,16 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void enqueue(Request& request);
   void note_dequeued(const Requests& requests);
 
-  Schedule::Backlog backlog() const;
-  Clock::time_point next_start() const { return schedule_.due(backlog(), closed_); }
-  Schedule::Plan next_plan(Clock::time_point now) const;
+  BatchPolicy::Backlog backlog() const;
+  Clock::time_point next_start() const { return policy_.due(backlog(), closed_); }
+  BatchPolicy::Plan next_plan(Clock::time_point now) const;
   bool finished() const { return closed_ && queue_.empty() && batches_running_ == 0 && callbacks_.empty(); }
   void dispatch_and_unlock(Lock& lock);
   void wake_everyone();
 
   void work();
   void compute(std::span<Request* const> requests, std::int64_t size, std::size_t device) noexcept;
-  void run(const Schedule::Plan& plan, Lock& lock, const Request* own = nullptr);
+  void run(const BatchPolicy::Plan& plan, Lock& lock, const Request* own = nullptr);
 
   void note_stop();
   void sweep_at(Clock::time_point time);
@@ -82,7 +83,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   // `mutex_` guards this group, and writes to `closed_`.
   std::mutex mutex_;
-  Schedule schedule_;
+  BatchPolicy policy_;
   std::deque<Request*> queue_;
   std::int64_t rows_waiting_ = 0, callbacks_waiting_ = 0, batches_running_ = 0;
   /// Answered requests whose callbacks have yet to run, their rows, and the threads that are running others.
@@ -90,8 +91,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::int64_t rows_answered_ = 0, calling_back_ = 0;
   /// How many requests callbacks have submitted since `closed_`.
   std::int64_t late_requests_ = 0;
-  Bell* bell_ = nullptr;
-  std::uint64_t callers_on_bell_ = 0;
+  EventCount* event_ = nullptr;
+  std::uint64_t callers_on_event_ = 0;
   /// By when a worker will look at the queue, and when the next request may have to be dropped.
   Clock::time_point next_look_ = never, next_sweep_ = never;
   std::condition_variable work_, room_, sweep_;

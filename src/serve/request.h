@@ -7,7 +7,7 @@
 #include <stop_token>
 
 #include "serve/batch.h"
-#include "serve/bell.h"
+#include "serve/event_count.h"
 
 namespace plait::detail {
 
@@ -35,7 +35,7 @@ struct Request {
   std::optional<Answer> immediate;
   std::shared_ptr<const Outcome> outcome;
   std::int64_t first_row = 0;
-  Bell* bell = nullptr;
+  EventCount* event = nullptr;
   std::atomic<bool> answered = false;
 };
 

@@ -17,7 +17,7 @@ DType index_dtype(const Shape& shape) {
 }  // namespace
 
 /// Indices as StableHLO takes them.
-struct Writer::Places {
+struct Writer::Indices {
   /// The indices along a last axis. One that is out of range stays so.
   Value stacked;
   /// Where they are all in range.
@@ -58,7 +58,7 @@ Value Writer::clamped(Value index, std::int64_t low, std::int64_t high, DType dt
   return cast(index, dtype);
 }
 
-Writer::Places Writer::places(const Shape& shape, int axis, const Values& indices) {
+Writer::Indices Writer::places(const Shape& shape, int axis, const Values& indices) {
   Shape selected;
   for (const Value& index : indices) selected = broadcast_shapes("gather", selected, index.shape());
   const auto count = static_cast<int>(indices.size());

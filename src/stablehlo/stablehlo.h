@@ -27,13 +27,13 @@ struct Target {
 std::string to_module(const ir::Program& program, const Target& target = {});
 
 /// A program without calls or dead code, in the form that XLA fuses.
-struct Layers {
+struct FoldedScales {
   /// With constant scales folded into the convolutions before them, or null if there are none; and without.
   ir::ProgramPtr folded, unfolded;
   /// From the same parameters, whether all folded filters stay within the range of floats. It ends in a `barrier`.
   ir::ProgramPtr can_fold;
 };
 /// `stable` is that of `runtime::CompileOptions`.
-Layers form_layers(const ir::Program& given, const std::vector<bool>& stable);
+FoldedScales fold_scales(const ir::Program& given, const std::vector<bool>& stable);
 
 }  // namespace plait::stablehlo

@@ -183,7 +183,7 @@ Value Writer::put_in_tiles(const ir::Window& window, const Value& values, const 
   return apply(ir::pad(zeros, margin, zeros), {placed, zero});
 }
 
-Value Writer::product(const Operation& operation, const Values& operands, const Type& result) {
+Value Writer::contraction(const Operation& operation, const Values& operands, const Type& result) {
   if (operation.op != Op::dot) {
     // cuDNN has no convolution of integers.
     const bool by_taps = !is_floating(result.dtype) || (target_.is_cpu && is_thin(operation, operands, result));

@@ -141,15 +141,15 @@ Values Writer::run(const ir::Program& program, const Values& arguments) {
 Value Writer::apply(const Operation& operation, const Values& operands) {
   const Type result = ir::result_type(operation, each(operands, [](const Value& x) { return &x.type; }));
   const ir::Family kind = family(operation.op);
-  const bool is_wide_enough = operands.empty() || (kind == ir::Family::product && target_.has_matrix_units);
+  const bool is_wide_enough = operands.empty() || (kind == ir::Family::contraction && target_.has_matrix_units);
   if (!is_wide_enough && passes::needs_widening(operation, operands[0].dtype())) {
     return walk(*passes::widen_accumulators(*ir::program_of(operation, each(operands, type_of))), operands).front();
   }
-  if (ir::is_elementwise(operation.op)) return elementwise(operation, operands, result);
-  if (kind == ir::Family::view) return view(operation, operands[0], result);
-  if (kind == ir::Family::product) return product(operation, operands, result);
-  if (kind == ir::Family::collective) return collective(operation, operands, result);
   switch (operation.op) {
+    case PLAIT_ELEMENTWISE: return elementwise(operation, operands, result);
+    case PLAIT_FAMILY(view): return view(operation, operands[0], result);
+    case PLAIT_FAMILY(contraction): return contraction(operation, operands, result);
+    case PLAIT_FAMILY(collective): return collective(operation, operands, result);
     case Op::stop_gradient: return operands[0];
     case Op::barrier: return write("optimization_barrier", operands, result);
     case Op::constant: return spread(constant(ir::constant_value(operation), result.dtype), result.shape, {});
@@ -161,12 +161,17 @@ Value Writer::apply(const Operation& operation, const Values& operands) {
     }
     case Op::reduce:
     case Op::cumulative:
-    case Op::reduce_window:
-    case Op::window_choice:
-    case Op::window_take:
-    case Op::window_put: return windowed(operation, operands, result);
-    default: return indexing(operation, operands, result);
+    case PLAIT_FAMILY(window): return windowed(operation, operands, result);
+    case Op::pad:
+    case Op::concatenate:
+    case Op::dynamic_slice:
+    case Op::dynamic_update:
+    case Op::gather:
+    case Op::scatter:
+    case Op::argsort: return indexing(operation, operands, result);
+    case PLAIT_OPAQUE: break;
   }
+  fail("StableHLO: ", operation.op, " is not a primitive with one result");
 }
 
 Value Writer::constant(Scalar value, DType dtype) {

@@ -78,8 +78,8 @@ class Writer {
   // indexing.cpp
   Value indexing(const Operation& operation, const Values& operands, const Type& result);
   Value clamped(Value index, std::int64_t low, std::int64_t high, DType dtype);
-  struct Places;
-  Places places(const Shape& shape, int axis, const Values& indices);
+  struct Indices;
+  Indices places(const Shape& shape, int axis, const Values& indices);
   Value gather(const Value& x, int axis, const Values& indices, const Type& result);
   Value scatter(Op combine, const Value& x, const Value& updates, int axis, Values indices);
   Value argsort(const Operation& operation, const Value& x, const Type& result);
@@ -91,7 +91,7 @@ class Writer {
   Value window_choice(Op combine, const ir::Window& window, const Value& x);
   Values chosen_coordinates(const ir::Window& window, const Value& choice);
   Value put_in_tiles(const ir::Window& window, const Value& values, const Value& choice, const Shape& shape);
-  Value product(const Operation& operation, const Values& operands, const Type& result);
+  Value contraction(const Operation& operation, const Values& operands, const Type& result);
   Value convolution(const Operation& operation, Values operands, const Type& result);
 
   // taps.cpp

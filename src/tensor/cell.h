@@ -41,7 +41,8 @@ class Cell : public Counted {
 };
 
 /// Shared by readers for the moment in which they copy a pointer, and exclusive during a commit. A waiting commit
-/// keeps new readers out, which `std::shared_mutex` does not promise. Commits take turns before they come here.
+/// keeps new readers out, which `std::shared_mutex` does not promise. Commits hold the write lock before they come
+/// here.
 class CommitLock {
  public:
   void lock_shared();
@@ -63,7 +64,7 @@ struct VariableState final : Cell {
   const Type type;
   const bool trainable;
   /// Held by a writer from before it reads until it has committed.
-  std::mutex turn;
+  std::mutex write_mutex;
   CommitLock lock;
   Ref<runtime::Buffer> value;
   /// The id of the transport whose ranks are known to hold this same value, or 0.

@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint16_t weights_bit = 1U << 15;
 
 /// The paths of layers, numbered as they are first seen, which is the order of a model's fields.
-class Layers {
+class LayerTable {
  public:
   /// 0 once there are too many.
   std::uint16_t number_of(const std::string& path) {
@@ -42,13 +42,13 @@ class Layers {
   std::unordered_map<std::string, std::uint16_t> numbers_ = {{"", 0}};
 };
 
-std::string path_of(std::uint16_t layer) { return layer == 0 ? "" : immortal<Layers>().path_of(layer); }
+std::string path_of(std::uint16_t layer) { return layer == 0 ? "" : immortal<LayerTable>().path_of(layer); }
 
 /// The layer of "conv.weight" is "conv", and a variable that no layer holds is one itself.
 void set_path(Cell& variable, std::string_view path, int rank) {
   variable.path_rank.store(rank, std::memory_order_relaxed);
   const std::string layer(path.substr(0, path.rfind('.')));
-  variable.layer.store(immortal<Layers>().number_of(layer), std::memory_order_relaxed);
+  variable.layer.store(immortal<LayerTable>().number_of(layer), std::memory_order_relaxed);
 }
 
 /// "dot f32[32, 10] on gpu:0".
@@ -110,19 +110,19 @@ void Lineage::add(std::uint16_t tag, std::int64_t size) {
 }
 
 ir::Label Lineage::placed(std::string layer) const {
-  using runtime::Place;
-  if (Place::is_final()) return Place::of({});
-  if (largest_weights_ != 0) return Place::of({.layer = std::move(layer)});
-  return Place::of({.layer = path_of(latest_), .after = latest_ != 0});
+  using runtime::LabelScope;
+  if (LabelScope::is_final()) return LabelScope::of({});
+  if (largest_weights_ != 0) return LabelScope::of({.layer = std::move(layer)});
+  return LabelScope::of({.layer = path_of(latest_), .after = latest_ != 0});
 }
 
 ir::Label Lineage::label() const { return placed(common_); }
 
 ir::Label Lineage::label(const ir::Operation& operation) const {
   ir::Label found = operation.regions.empty() ? placed(path_of(largest_weights_)) : label();
-  if (!operation.label || runtime::Place::is_final()) return found;
+  if (!operation.label || runtime::LabelScope::is_final()) return found;
   // A program is being replayed, which knows its own layers best.
-  return operation.label->layer.empty() ? within(found, *operation.label) : runtime::Place::of(*operation.label);
+  return operation.label->layer.empty() ? within(found, *operation.label) : runtime::LabelScope::of(*operation.label);
 }
 
 void Lineage::tag(const Array& result) const {
@@ -141,16 +141,17 @@ Tensors run_recorded(const ir::Operation& operation, std::span<const Tensor> ope
 }  // namespace detail
 
 struct NameScope::Entered {
-  explicit Entered(const ir::Label& label) : place(label) {
+  explicit Entered(const ir::Label& label) : label_scope(label) {
     if (!detail::is_staging()) span.emplace(Activity::scope, [&] { return to_string(label); });
   }
 
-  runtime::Place place;
+  runtime::LabelScope label_scope;
   std::optional<detail::Span> span;
 };
 
 NameScope::NameScope(std::string_view name) {
-  if (detail::is_labelling()) entered_ = std::make_unique<Entered>(runtime::Place::of({.scope = std::string(name)}));
+  if (detail::is_labelling())
+    entered_ = std::make_unique<Entered>(runtime::LabelScope::of({.scope = std::string(name)}));
 }
 
 NameScope::~NameScope() = default;

@@ -94,7 +94,7 @@ std::optional<Tensor> Staging::reserve(const random::Generator& generator, std::
   }
   const std::uint64_t drawn =
       std::exchange(closure_.generators[slot->second].draws, closure_.generators[slot->second].draws + count);
-  builder_.stand_for(shared(runtime::Place::of({}), last_label_));
+  builder_.stand_for(shared(runtime::LabelScope::of({}), last_label_));
   const ir::Value offset = builder_.add(ir::constant(drawn, u64));
   return make_tracer({u64, {}}, builder_.add(ir::Op::add, {generator_values_[slot->second], offset}));
 }
@@ -117,7 +117,7 @@ Closure Staging::finish(std::span<const Tensor> outputs) {
   closure_.inputs = input_values_.size();
   closure_.outputs = outputs.size();
   closure_.program = builder_.finish(std::move(parameters), std::move(results));
-  place_.reset();
+  label_scope_.reset();
   end();
   return std::move(closure_);
 }

@@ -71,7 +71,7 @@ class Staging final : public Trace {
   std::size_t slot_of(const Variable& variable);
 
   /// A program's labels start afresh, so that they are right for any caller.
-  std::optional<runtime::Place> place_{std::in_place, ir::Label()};
+  std::optional<runtime::LabelScope> label_scope_{std::in_place, ir::Label()};
   ir::LabelPtr last_label_;
   ir::Builder builder_;
   Closure closure_;

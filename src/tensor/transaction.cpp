@@ -47,8 +47,8 @@ Transaction::Transaction(std::span<const Use> uses, std::size_t first_parameter,
   std::ranges::sort(written_, {}, &Cell::id);
   std::ranges::sort(read_only_, {}, &Cell::id);
 
-  // A written variable cannot change during its turn, so only the others need a snapshot.
-  for (VariableState* variable : written_) variable->turn.lock();
+  // A written variable cannot change while its write lock is held, so only the others need a snapshot.
+  for (VariableState* variable : written_) variable->write_mutex.lock();
   for (VariableState* variable : read_only_) variable->lock.lock_shared();
   for (std::size_t i = 0; i < uses.size(); ++i) {
     if (!uses[i].written) snapshot_[i] = uses[i].variable->value;
@@ -61,7 +61,7 @@ Transaction::~Transaction() {
   drop_stale_copies();  // Of a call that failed.
   for (VariableState* variable : written_) {
     if (committing_) variable->lock.unlock();
-    variable->turn.unlock();
+    variable->write_mutex.unlock();
   }
 }
 

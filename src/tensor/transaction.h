@@ -18,7 +18,7 @@ class Transaction final : public runtime::Donor {
   };
 
   /// While one lives, a transaction of this thread that would write throws. A host callback runs within a call that
-  /// holds turns, so waiting for another could last for ever, and its write would outlive a call that fails.
+  /// holds write locks, so waiting for another could last for ever, and its write would outlive a call that fails.
   class NoWrites {
    public:
     explicit NoWrites(const std::string& callback);
@@ -30,7 +30,7 @@ class Transaction final : public runtime::Donor {
     const std::string* outer_;
   };
 
-  /// Waits for the turn of each written variable, and reads them all. The variables are distinct, and are the
+  /// Takes the write lock of each written variable, and reads them all. The variables are distinct, and are the
   /// parameters of a program from `first_parameter` on.
   explicit Transaction(std::span<const Use> uses, std::size_t first_parameter = 0)
       : Transaction(uses, first_parameter, [] {}) {}

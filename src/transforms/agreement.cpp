@@ -34,7 +34,7 @@ std::uint64_t digest_of_captures(const Specialization& trace) {
 
 Agreement::Agreement(const Specialization& trace, const Launch& launch, std::span<const Transaction::Use> uses,
                      std::span<Tensor> keys)
-    : transport_(*launch.transport), turn_(transport_.turn), uses_(uses) {
+    : transport_(*launch.transport), lock_(transport_.call_mutex), uses_(uses) {
   transport_.check_in(Hasher().add(trace.closure.program->hash()).add_all(launch.varying).add_all(launch.rows).value());
   Hasher arguments, variables;
   for (const Tensor* argument : launch.common) add_contents(arguments, buffer_of(*argument));

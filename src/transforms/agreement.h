@@ -28,7 +28,7 @@ class Agreement {
   void broadcast(VariableState& variable) const;
 
   runtime::Transport& transport_;
-  std::scoped_lock<std::mutex> turn_;
+  std::scoped_lock<std::mutex> lock_;
   std::span<const Transaction::Use> uses_;
   /// False if another thread assigned a variable just before the transaction.
   bool undisturbed_ = true;

@@ -41,7 +41,7 @@ void Batch::add_part(std::size_t first, const Tensors& tensors, const Arguments&
 void Batch::count_rows(const Tensors& parts) {
   std::vector<std::uint64_t> counts = each(parts, [](const Tensor& x) -> std::uint64_t { return x.shape(0); });
   if (runtime::Transport* transport = group_.transport().get()) {
-    const std::scoped_lock turn(transport->turn);
+    const std::scoped_lock lock(transport->call_mutex);
     transport->check_in(counting_rows);
     counts = transport->all_gather(counts);
   }
@@ -132,7 +132,7 @@ void Batch::call(TraceCache& cache, const Arguments& arguments, Body body, Outpu
   for (const auto& number : arguments.numbers) replicas.front().numbers.push_back(number);
   const auto make_program = [&] { return passes::shard_batch(*trace->program(), launch.varying, rows_); };
   run_on_devices(*trace, replicas, launch, make_program, outputs);
-  hand_over_blank(std::move(trace), outputs);
+  hand_over_skeleton(std::move(trace), outputs);
 }
 
 std::string Batch::program(TraceCache& cache, const Arguments& arguments, Body body) const {

@@ -223,7 +223,7 @@ void TraceCache::call(const Arguments& arguments, Body body, Outputs& outputs) {
       outputs.arrays.push_back(Ref<Array>::share(&output.array()));
     }
   }
-  hand_over_blank(std::move(trace), outputs);
+  hand_over_skeleton(std::move(trace), outputs);
 }
 
 std::string program_text(const Specialization& specialization) { return to_string(*specialization.program()); }

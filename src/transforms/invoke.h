@@ -16,10 +16,10 @@ void run_on_devices(const Specialization& trace, std::span<const Arguments> repl
 Tensors apply_in_trace(const Specialization& trace, const Arguments& arguments, const ir::Operation& call,
                        Tensors inputs);
 
-/// Gives `outputs` the trace's blank result, and with it the trace.
-inline void hand_over_blank(std::shared_ptr<const Specialization> trace, Outputs& outputs) {
-  const void* blank = trace->blank.get();
-  outputs.blank = {std::move(trace), blank};
+/// Gives `outputs` the trace's result skeleton, and with it the trace.
+inline void hand_over_skeleton(std::shared_ptr<const Specialization> trace, Outputs& outputs) {
+  const void* skeleton = trace->skeleton.get();
+  outputs.skeleton = {std::move(trace), skeleton};
 }
 
 }  // namespace plait::detail

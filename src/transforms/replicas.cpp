@@ -110,7 +110,7 @@ void TraceCache::call(const GroupArguments& arguments, Body body, Outputs& outpu
     }
     run_on_devices(*trace, arguments.replicas, launch, make_program, outputs);
   }
-  hand_over_blank(std::move(trace), outputs);
+  hand_over_skeleton(std::move(trace), outputs);
 }
 
 }  // namespace detail

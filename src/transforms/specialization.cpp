@@ -51,11 +51,11 @@ class TraceSession {
   void run(Body body) {
     StandIns stand_ins{{}, *this};
     BodyResult result = [&] {
-      const runtime::Place place({.scope = made_.title});
+      const runtime::LabelScope label_scope({.scope = made_.title});
       return body(stand_ins);
     }();
     made_.leaves = std::move(stand_ins.leaves);
-    made_.blank = std::move(result.blank);
+    made_.skeleton = std::move(result.skeleton);
     made_.plain_results = std::move(result.plain);
     made_.closure = staging_.finish(result.tensors);
     record_cells();

@@ -81,7 +81,7 @@ struct Specialization {
   std::size_t captured_arguments = 0;
   /// The closure's program as one operation, for the trace of a caller.
   ir::Operation call = ir::Op::call;
-  std::shared_ptr<const void> blank;
+  std::shared_ptr<const void> skeleton;
   std::vector<LeafText> plain_results;
   /// Which tensors of the arguments were numbers, if the program has any `f64`. Otherwise that makes no difference.
   std::optional<std::vector<std::size_t>> number_positions;

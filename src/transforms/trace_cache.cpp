@@ -23,9 +23,9 @@ using Found = std::shared_ptr<const Specialization>;
 
 std::atomic<bool> checking_captures = std::getenv("PLAIT_CHECK_CAPTURES") != nullptr;
 
-/// The traces that some threads used last. Each pointer counts its references apart from those of other shelves, so
+/// The traces that some threads used last. Each pointer counts its references apart from those of other shards, so
 /// warm calls on different threads write to no common memory.
-class alignas(64) Shelf {
+class alignas(64) CacheShard {
  public:
   /// Sets `reported` if it has told the trace's schedule of this call and those before it.
   Found find(const Arguments& arguments, int replicas, bool& reported) {
@@ -90,16 +90,16 @@ class TraceCache::Table {
   Found find(const Arguments& arguments, Body body, int replicas) {
     CaptureWatch* const caller = current_watch;
     const CaptureWatch::Scope unwatched(nullptr);
-    Shelf& shelf = shelves_[thread_number() % shelves_.size()];
+    CacheShard& shard = shards_[thread_number() % shards_.size()];
     bool reported = true;
-    Found trace = shelf.find(arguments, replicas, reported);
+    Found trace = shard.find(arguments, replicas, reported);
     if (!trace) {
       std::unique_lock lock(mutex_);
       // A thread inside a body could be what the other tracer is waiting for, so it never waits.
       trace = look_up(arguments, replicas, /*may_wait=*/caller == nullptr, lock);
       if (!trace) return shared_with(caller, trace_anew(arguments, body, replicas, lock));
       lock.unlock();
-      shelf.add(trace);
+      shard.add(trace);
       trace->rechecks.count(1);
     }
     if (is_due(trace, reported) && !recheck(*trace, arguments, body, replicas)) [[unlikely]] {
@@ -198,7 +198,7 @@ class TraceCache::Table {
     lock.unlock();
     traced_.notify_all();
     if (error) std::rethrow_exception(error);
-    if (!dropped.empty()) std::ranges::for_each(shelves_, &Shelf::clear);
+    if (!dropped.empty()) std::ranges::for_each(shards_, &CacheShard::clear);
     return trace;
   }
 
@@ -246,7 +246,7 @@ class TraceCache::Table {
 
   void say(std::string_view remark) const { std::fputs(text("plait: ", function_, " ", remark, "\n").c_str(), stderr); }
 
-  std::array<Shelf, 32> shelves_;
+  std::array<CacheShard, 32> shards_;
   const JitOptions options_;
   const std::string function_;
   mutable std::mutex mutex_;

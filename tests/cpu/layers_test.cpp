@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/routines/onednn.h"
+#include "backends/cpu/kernels/onednn.h"
 #include "backends/cpu/target.h"
 #include "expectations.h"
 #include "own_process.h"

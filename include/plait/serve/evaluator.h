@@ -94,8 +94,8 @@ class Evaluator {
     detail::require_only_tensors<Output>();
     return [function, example](const void* model, std::span<const Tensor> batch) {
       const Output output = function(*static_cast<const Model*>(model), with_tensors(example, batch));
-      const auto blank = [](const Tensor&) { return detail::placeholder(); };
-      return detail::Element{tensors_of(output), std::make_shared<const Output>(map_tensors(output, blank))};
+      const auto skeleton = [](const Tensor&) { return detail::placeholder(); };
+      return detail::Element{tensors_of(output), std::make_shared<const Output>(map_tensors(output, skeleton))};
     };
   }
 

@@ -40,8 +40,8 @@ struct TensorSlots : TreeVisitor {
 template <class Kernel, class... Arguments>
 NativeKernel bind_attributes(const Kernel& kernel, const Arguments&... arguments) {
   if constexpr (std::invocable<const Kernel&, KernelInputs, KernelOutputs, const Arguments&...>) {
-    const auto blank = [](const Tensor&) { return Tensor(); };
-    return [kernel, attributes = map_tensors(std::tuple(arguments...), blank)](KernelInputs in, KernelOutputs out) {
+    const auto skeleton = [](const Tensor&) { return Tensor(); };
+    return [kernel, attributes = map_tensors(std::tuple(arguments...), skeleton)](KernelInputs in, KernelOutputs out) {
       std::apply([&](const Arguments&... each) { kernel(in, out, each...); }, attributes);
     };
   } else {

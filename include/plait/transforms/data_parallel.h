@@ -115,7 +115,7 @@ class DataParallel {
       batch.call(step_.cache(), arguments, body, outputs);
       if constexpr (!std::is_void_v<Result>) {
         auto* next = outputs.arrays.data();
-        return detail::assemble<std::remove_cvref_t<Result>>(outputs.blank.get(), next);
+        return detail::assemble<std::remove_cvref_t<Result>>(outputs.skeleton.get(), next);
       }
     };
     return with_batch(call, given...);

@@ -29,10 +29,10 @@ template <class Result, class F, class... Given>
   requires std::invocable<const F&, const Given&...>
 Result host_callback(std::string name, const Result& like, F function, const Given&... arguments) {
   const std::tuple<Given...> all(arguments...);
-  auto flat = [function = std::move(function), blank = map_tensors(all, [](const Tensor&) {
+  auto flat = [function = std::move(function), skeleton = map_tensors(all, [](const Tensor&) {
                                                  return detail::placeholder();
                                                })](const detail::Tensors& values) {
-    const Result result = std::apply(function, with_tensors(blank, values));
+    const Result result = std::apply(function, with_tensors(skeleton, values));
     return tensors_of(result);
   };
   return with_tensors(like,

@@ -48,18 +48,19 @@ BodyResult trace_body(const F& function, StandIns& stand_ins, const Parameters&.
   for_each_leaf<Variable>(result, refuse);
   for_each_leaf<random::Generator>(result, refuse);
   std::vector<Tensor> tensors = tensors_of(result);
-  auto blank = map_tensors(result, [](const Tensor&) { return placeholder(); });
-  return {std::move(tensors), std::make_shared<const decltype(blank)>(std::move(blank)), plain_leaves(result)};
+  auto skeleton = map_tensors(result, [](const Tensor&) { return placeholder(); });
+  return {std::move(tensors), std::make_shared<const decltype(skeleton)>(std::move(skeleton)), plain_leaves(result)};
 }
 
 /// The C++ result of a call, from the arrays at `next`, which it takes and steps past.
 template <class Result>
-Result assemble(const void* blank, Ref<Array>*& next) {
+Result assemble(const void* skeleton, Ref<Array>*& next) {
   if constexpr (std::same_as<Result, Tensor>) {
-    if (static_cast<const Tensor*>(blank)->defined()) return Tensor(std::move(*next++));
+    if (static_cast<const Tensor*>(skeleton)->defined()) return Tensor(std::move(*next++));
     return {};
   } else {
-    return map_tensors(*static_cast<const Result*>(blank), [&](const Tensor&) { return Tensor(std::move(*next++)); });
+    return map_tensors(*static_cast<const Result*>(skeleton),
+                       [&](const Tensor&) { return Tensor(std::move(*next++)); });
   }
 }
 
@@ -80,7 +81,7 @@ class Function {
       shared_->cache.call(arguments, body, outputs);
       if constexpr (!std::is_void_v<Result>) {
         auto* next = outputs.arrays.data();
-        return detail::assemble<std::remove_cvref_t<Result>>(outputs.blank.get(), next);
+        return detail::assemble<std::remove_cvref_t<Result>>(outputs.skeleton.get(), next);
       }
     });
   }

@@ -143,7 +143,7 @@ class Replicas {
       PerReplica<Result> results;
       auto* next = outputs.arrays.data();
       while (results.size() < local_size()) {
-        results.values.push_back(detail::assemble<Result>(outputs.blank.get(), next));
+        results.values.push_back(detail::assemble<Result>(outputs.skeleton.get(), next));
       }
       return results;
     }

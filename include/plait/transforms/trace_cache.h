@@ -92,7 +92,7 @@ struct StandIns : PlainLeaves {
 struct BodyResult {
   std::vector<Tensor> tensors;
   /// The returned C++ value with placeholders for tensors, which each call copies and fills.
-  std::shared_ptr<const void> blank;
+  std::shared_ptr<const void> skeleton;
   std::vector<LeafText> plain;
 };
 using Body = FunctionRef<BodyResult(StandIns&)>;
@@ -103,7 +103,7 @@ Tensor placeholder();
 /// The outputs of one call: those of the first replica, then those of the second, and so on.
 struct Outputs {
   InlineVector<Ref<Array>, 4> arrays;
-  std::shared_ptr<const void> blank;
+  std::shared_ptr<const void> skeleton;
 };
 
 /// The arguments of each replica that a group has in this process.

@@ -1,5 +1,5 @@
-#include "backends/cpu/eager.h"
-#include "backends/cpu/executable.h"
+#include "backends/cpu/eager/eager.h"
+#include "backends/cpu/execution/executable.h"
 #include "backends/cpu/target.h"
 #include "plait/base/stack.h"
 

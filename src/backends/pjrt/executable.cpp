@@ -228,14 +228,14 @@ std::shared_ptr<const runtime::Executable> make_executable(Client& client, const
     const auto split = split_off_filters_and_vectors(formed, stable);
     return with_preparation(std::make_shared<Executable>(client, split.main, options), split, options.devices.front());
   };
-  const stablehlo::Layers layers = stablehlo::form_layers(*program, stable);
-  if (!layers.folded) return compile(layers.unfolded);
+  const stablehlo::FoldedScales forms = stablehlo::fold_scales(*program, stable);
+  if (!forms.folded) return compile(forms.unfolded);
   const auto is_answer = [&](const ir::Instruction& user, std::size_t) {
-    return &user == &layers.can_fold->instructions().back();
+    return &user == &forms.can_fold->instructions().back();
   };
-  const runtime::SplitProgram test = runtime::split_off_preparation(layers.can_fold, stable, is_answer);
+  const runtime::SplitProgram test = runtime::split_off_preparation(forms.can_fold, stable, is_answer);
   return with_preparation(
-      std::make_shared<FoldedIfPossible>(compile(layers.folded), [=] { return compile(layers.unfolded); }), test,
+      std::make_shared<FoldedIfPossible>(compile(forms.folded), [=] { return compile(forms.unfolded); }), test,
       options.devices.front());
 }
 

@@ -43,7 +43,7 @@ void check_limits(const ir::Program& program, const Limits& limits, int depth) {
   if (depth > limits.nesting) fail("a program nests more than the worker's limit of ", limits.nesting, " regions");
   for (const ir::Instruction& instruction : program.instructions()) {
     for (const ir::ProgramPtr& region : instruction.operation.regions) check_limits(*region, limits, depth + 1);
-    if (family(instruction.op()) >= ir::Family::control) continue;
+    if (is_opaque(instruction.op())) continue;
     if (const double work = work_in(program, instruction); work > limits.primitive_work) {
       fail(instruction.op(), ": making ", program.type(instruction.result()), " takes ", work,
            " steps, and the worker's limit for one primitive is ", limits.primitive_work, "; split it up");
@@ -83,7 +83,7 @@ ir::ProgramPtr admit(std::string_view text, const Limits& limits) {
 bool is_primitive(const ir::Program& program) {
   if (program.instructions().size() != 1) return false;
   const auto& [operation, operands, results] = program.instructions().front();
-  return family(operation.op) < ir::Family::control && operands == program.parameters() && results == program.results();
+  return !is_opaque(operation.op) && operands == program.parameters() && results == program.results();
 }
 
 runtime::CompileOptions checked_options(const ir::Program& program, const Layout& layout,

@@ -127,17 +127,17 @@ void Connection::release(Id id, std::size_t bytes) noexcept try {
 void Connection::ask(const Fields& request, detail::FunctionRef<void(Channel&)> read_answer) {
   check_not_forked(name_);
   std::unique_lock asking(asking_);
-  const std::uint32_t turn = questions_++;
+  const std::uint32_t ticket = questions_++;
   try {
     channel_->write(request.bytes());
     asking.unlock();
     deferred_bytes_.store(0, std::memory_order_relaxed);
     channel_->flush();
   } catch (const std::bad_alloc&) {
-    channel_->close("out of memory");  // Later callers wait for this turn, so it must still be taken.
+    channel_->close("out of memory");  // Later callers wait for this ticket, so it must still be taken.
   }
 
-  for (std::uint32_t seen = answers_.load(); seen != turn; seen = answers_.load()) answers_.wait(seen);
+  for (std::uint32_t seen = answers_.load(); seen != ticket; seen = answers_.load()) answers_.wait(seen);
   const auto pass_turn = [](std::atomic<std::uint32_t>* answers) {
     answers->fetch_add(1);
     answers->notify_all();

@@ -7,11 +7,7 @@ namespace {
 
 using ir::Op;
 
-/// Whether the derivative is zero wherever it exists.
-bool is_flat(Op op) {
-  return op == Op::stop_gradient || op == Op::sign || op == Op::floor || op == Op::ceil || op == Op::round ||
-         op == Op::bitcast;
-}
+bool is_flat(Op op) { return traits(op).derivative == ir::Derivative::zero; }
 
 void mark_floats(const ir::Program& program, const ir::Values& values, const Mask& marks, Mask& table) {
   for (std::size_t i = 0; i < values.size(); ++i) {

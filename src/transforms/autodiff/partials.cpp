@@ -56,9 +56,43 @@ Tensor product_with_slope(Op op, bool first, const Tensor& t, const Tensor& a, c
     case Op::div: return first ? t / b : -(t * y) / b;
     case Op::rem: return first ? t : t * round((y - a) / b);
     case Op::pow: return t * pow_slope(first, a, b, y);
-    case Op::atan2: return t * atan2_slope(first ? b : -a, a, b);
-    default: fail(op, " has no derivative");
+    case Op::atan2:
+      return t * atan2_slope(first ? b : -a, a, b);
+      // `times_partial` has the first six, and the rest have no slope.
+    case Op::neg:
+    case Op::add:
+    case Op::sub:
+    case Op::select:
+    case Op::max:
+    case Op::min:
+    case Op::sign:
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::bit_not:
+    case Op::popcount:
+    case Op::leading_zeros:
+    case Op::convert:
+    case Op::bitcast:
+    case Op::bit_and:
+    case Op::bit_or:
+    case Op::bit_xor:
+    case Op::shift_left:
+    case Op::shift_right:
+    case Op::equal:
+    case Op::not_equal:
+    case Op::less:
+    case Op::less_equal:
+    case PLAIT_FAMILY(identity):
+    case PLAIT_FAMILY(source):
+    case PLAIT_FAMILY(view):
+    case PLAIT_FAMILY(structured):
+    case PLAIT_FAMILY(window):
+    case PLAIT_FAMILY(contraction):
+    case PLAIT_FAMILY(collective):
+    case PLAIT_OPAQUE: break;
   }
+  fail(op, " has no derivative");
 }
 
 /// The same from `t`, a, b and y in any float dtype. It is 0 where `t` is, even if the slope is infinite or NaN, so

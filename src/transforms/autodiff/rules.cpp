@@ -7,18 +7,14 @@
 namespace plait::detail {
 namespace {
 
-using ir::Family;
+using ir::Derivative;
 using ir::Op;
 
-enum class Kind : std::uint8_t { elementwise, linear, bilinear, combining, control };
-
-Kind kind_of(const ir::Operation& operation) {
-  const Family family = ir::family(operation.op);
-  if (family >= Family::control) return Kind::control;
-  if (family == Family::product) return Kind::bilinear;
-  if (ir::is_elementwise(operation.op) && family != Family::cast) return Kind::elementwise;
-  if (!operation.has(ir::Attr::combine)) return Kind::linear;
-  return operation.combine() == Op::add || operation.combine() == Op::select ? Kind::linear : Kind::combining;
+Derivative derivative_of(const ir::Operation& operation) {
+  const Derivative kind = traits(operation.op).derivative;
+  const bool sums =
+      kind == Derivative::by_combiner && (operation.combine() == Op::add || operation.combine() == Op::select);
+  return sums ? Derivative::linear : kind;
 }
 
 /// A linear op is its own derivative. Its floating operands are its data, and the rest say where the data goes.
@@ -31,11 +27,11 @@ Tensor linear_tangent(const Step& step, const Tensors& tangents) {
   return emit(step.operation, operands);
 }
 
-Tensor sum_of_terms(const Step& step, const Tensors& tangents, Kind kind) {
+Tensor sum_of_terms(const Step& step, const Tensors& tangents, Derivative kind) {
   Tensor total;
   for (std::size_t i = 0; i < tangents.size(); ++i) {
     if (!tangents[i].defined()) continue;
-    if (kind == Kind::elementwise) {
+    if (kind == Derivative::elementwise) {
       accumulate(total, times_partial(step, i, tangents[i]));
     } else {
       accumulate(total, emit(step.operation,
@@ -58,29 +54,34 @@ Tensors transpose_forward_rule(const Step& step, const Tensors& cotangents, cons
 }  // namespace
 
 Tensors push_forward(const Step& step, const Tensors& tangents) {
-  switch (const Kind kind = kind_of(step.operation)) {
-    case Kind::control: return push_forward_control(step, tangents);
-    case Kind::combining: return {combined_tangent(step, tangents)};
-    case Kind::linear: return {linear_tangent(step, tangents)};
-    default: return {sum_of_terms(step, tangents, kind)};
+  switch (const Derivative kind = derivative_of(step.operation)) {
+    case Derivative::by_regions: return push_forward_control(step, tangents);
+    case Derivative::by_combiner: return {combined_tangent(step, tangents)};
+    case Derivative::linear: return {linear_tangent(step, tangents)};
+    case Derivative::elementwise:
+    case Derivative::bilinear: return {sum_of_terms(step, tangents, kind)};
+    case Derivative::zero: break;
   }
+  return Tensors(step.results.size());
 }
 
 Tensors pull_back(const Step& step, const Tensors& cotangents, const Mask& wanted) {
-  const Kind kind = kind_of(step.operation);
-  if (kind == Kind::control) return pull_back_control(step, cotangents, wanted);
+  const Derivative kind = derivative_of(step.operation);
+  if (kind == Derivative::by_regions) return pull_back_control(step, cotangents, wanted);
   const bool is_wide = cotangents[0].dtype() != step.results[0].dtype();
-  if (is_wide && kind == Kind::elementwise) {
+  if (is_wide && kind == Derivative::elementwise) {
     return pull_back({step.operation, each(step.operands, widened), each(step.results, widened)}, cotangents, wanted);
   }
   // The transpose of a linear op reads no operand's values, so it takes a cotangent of any dtype.
-  if (is_wide && kind != Kind::linear) return pull_back(step, narrowed(cotangents, types_of(step.results)), wanted);
-  if (kind == Kind::combining) return transpose_forward_rule(step, cotangents, wanted);
+  if (is_wide && kind != Derivative::linear)
+    return pull_back(step, narrowed(cotangents, types_of(step.results)), wanted);
+  if (kind == Derivative::by_combiner) return transpose_forward_rule(step, cotangents, wanted);
   Tensors results(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i]) continue;
-    results[i] = kind == Kind::elementwise ? sum_to(times_partial(step, i, cotangents[0]), step.operands[i].shape())
-                                           : transposed(step, i, cotangents[0]);
+    results[i] = kind == Derivative::elementwise
+                     ? sum_to(times_partial(step, i, cotangents[0]), step.operands[i].shape())
+                     : transposed(step, i, cotangents[0]);
   }
   return results;
 }

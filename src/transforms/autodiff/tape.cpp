@@ -8,9 +8,10 @@ namespace plait::detail {
 namespace {
 
 /// Where the derivative of an op appears: under the op's own label.
-std::optional<runtime::Place> place_of_derivative(const ir::LabelPtr& op, Sweep sweep) {
+std::optional<runtime::LabelScope> scope_of_derivative(const ir::LabelPtr& op, Sweep sweep) {
   if (!op) return std::nullopt;
-  return std::make_optional<runtime::Place>(within({.backward = sweep == Sweep::backward}, *op), /*is_final=*/true);
+  return std::make_optional<runtime::LabelScope>(within({.backward = sweep == Sweep::backward}, *op),
+                                                 /*is_final=*/true);
 }
 
 }  // namespace
@@ -27,7 +28,7 @@ Tensors Record::forward(const Tensors& tangents) const {
   deposit(table, inputs_, tangents, Sweep::forward);
   for (const Entry& entry : entries_) {
     const Tensors given = ir::look_up(table, entry.operands);
-    const auto place = place_of_derivative(entry.label, Sweep::forward);
+    const auto label_scope = scope_of_derivative(entry.label, Sweep::forward);
     if (count_marks(nonzero(given)) > 0) deposit(table, entry.results, push_forward(entry.step, given), Sweep::forward);
   }
   return ir::look_up(table, outputs_);
@@ -42,7 +43,7 @@ Tensors Record::wide_backward(const Tensors& cotangents) const {
     const Tensors given = each(entry.results, [&](ir::Value result) { return std::exchange(table[result], {}); });
     if (count_marks(nonzero(given)) == 0) continue;
     const Mask wanted = each(entry.operands, [](ir::Value operand) { return operand != inactive; });
-    const auto place = place_of_derivative(entry.label, Sweep::backward);
+    const auto label_scope = scope_of_derivative(entry.label, Sweep::backward);
     deposit(table, entry.operands, pull_back(entry.step, given, wanted), Sweep::backward);
   }
   return ir::look_up(table, inputs_);

@@ -174,8 +174,8 @@ Tensor transposed(const Step& step, std::size_t operand, const Tensor& t) {
   const ir::Operation& operation = step.operation;
   const Tensors& x = step.operands;
   const Type& type = x[operand].type();
+  if (operation.op == Op::convert) return emit(ir::convert(type.dtype), {t});
   switch (operation.op) {
-    case Op::convert: return emit(ir::convert(type.dtype), {t});
     case Op::barrier: return t;
     case Op::reshape: return emit(ir::reshape(type.shape), {t});
     case Op::broadcast: return sum_to(t, type.shape);
@@ -202,8 +202,15 @@ Tensor transposed(const Step& step, std::size_t operand, const Tensor& t) {
     case Op::conv_input_grad:
     case Op::conv_filter_grad: return transpose_conv(step, operand, t);
     case Op::all_gather: return emit(ir::gather(0), Tensors{all_sum(t), replica_id()});
-    default: fail(operation.op, " has no transpose");
+    case PLAIT_ELEMENTWISE:
+    case PLAIT_FAMILY(source):
+    case PLAIT_OPAQUE:
+    case Op::stop_gradient:
+    case Op::argsort:
+    case Op::window_choice:
+    case Op::replica_id: break;
   }
+  fail(operation.op, " has no transpose");
 }
 
 }  // namespace plait::detail

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "backends/cpu/codegen/nest.h"
+#include "backends/cpu/loops/nest.h"
 #include "plait/base/function_ref.h"
 
 // From a nest to LLVM IR. A value is a scalar or a vector; booleans are `i1`, and 16-bit floats are their bits.

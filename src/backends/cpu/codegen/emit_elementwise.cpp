@@ -12,7 +12,7 @@ using llvm::ConstantInt;
 namespace Intrinsic = llvm::Intrinsic;
 
 llvm::Type* like(Value* value, llvm::Type* element) { return value->getType()->getWithNewType(element); }
-bool is_half(DType dtype) { return dtype == f16 || dtype == bf16; }
+bool is_half(DType dtype) { return accumulator_of(dtype) != dtype; }
 
 Value* widen(IRBuilder& b, Value* x, DType dtype) {
   llvm::Type* single = like(x, b.getFloatTy());

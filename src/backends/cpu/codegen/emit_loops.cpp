@@ -58,7 +58,7 @@ class LoopEmitter {
       gathers |= node.kind == Kind::quotient || node.kind == Kind::bounded ||
                  (node.kind == Kind::load && node.affine.coefficient(nest_.loops()[loop].variable) != 1);
       if (node.kind >= Kind::constant) widest = std::max(widest, size_of(node.dtype));
-      work += node.kind == Kind::apply && ir::is_transcendental(node.op) ? 20 : 1;
+      work += node.kind == Kind::apply && ir::is_expensive(node.op) ? 20 : 1;
     }
     const int native = target().vector_bytes / static_cast<int>(gathers || (widest == 8 && work > 32) ? 4 : widest);
     // A long formula is one chain of latencies, and only interleaved copies of it keep the core busy.

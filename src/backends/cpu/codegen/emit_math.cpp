@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "backends/cpu/codegen/emit.h"
+#include "plait/base/error.h"
 
 namespace plait::cpu {
 namespace {
@@ -246,7 +247,9 @@ Value* emit_math(IRBuilder& b, Op op, std::span<Value* const> operands) {
     case Op::erf: return math.erf(x);
     case Op::atan2: return math.atan2(x, operands.back());
     case Op::pow: return math.pow(x, operands.back());
-    default: return math.sin_or_cos(op, x);
+    case Op::sin:
+    case Op::cos: return math.sin_or_cos(op, x);
+    default: fail(op, ": the CPU has no kernel for floats");
   }
 }
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "backends/cpu/codegen/nest.h"
+#include "backends/cpu/loops/nest.h"
 #include "backends/cpu/target.h"
 
 namespace plait::cpu {

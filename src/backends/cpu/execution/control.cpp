@@ -1,0 +1,230 @@
+// Control flow, whose routines run the plans of their regions, and the routines that call the host's code.
+
+#include <algorithm>
+
+#include "backends/cpu/execution/plan.h"
+#include "backends/cpu/graph/graph_passes.h"
+#include "backends/cpu/graph/pack_weights.h"
+#include "backends/cpu/graph/tile_batch.h"
+#include "backends/cpu/kernels/view.h"
+#include "backends/cpu/memory/block.h"
+#include "base/thread_pool.h"
+#include "ir/control.h"
+#include "plait/base/error.h"
+#include "plait/base/inline_vector.h"
+#include "plait/base/stack.h"
+#include "runtime/effects.h"
+#include "runtime/supervisor.h"
+
+namespace plait::cpu {
+namespace {
+
+using ir::Attr;
+using Types = std::vector<Type>;
+using Pointers = detail::InlineVector<void*, 64>;
+
+struct Region {
+  explicit Region(const ir::Program& source, std::span<const runtime::Update> updates = {})
+      : program(optimize(source)), plan(*program, updates) {}
+
+  std::string describe() const {
+    std::string text = "\n" + to_string(*program) + plan.describe();
+    text.pop_back();
+    std::string indented;
+    for (const char letter : text) indented += letter == '\n' ? std::string("\n    ") : std::string(1, letter);
+    return indented;
+  }
+
+  ir::ProgramPtr program;
+  Plan plan;
+};
+
+void append(Pointers& pointers, void* const* first, std::size_t count) {
+  std::copy_n(first, count, pointers.grow(count));
+}
+
+/// The body of a loop. A carry that it cannot update in place goes back and forth between its result and a second
+/// buffer.
+class LoopBody {
+ public:
+  LoopBody(const ir::Program& body, std::size_t constants, std::size_t carries)
+      : constants_(constants),
+        parameters_(body.parameters().size()),
+        results_(body.results().size()),
+        region_(body, updates(constants, carries)),
+        scratch_bytes_(region_.plan.arena_bytes()) {
+    for (std::size_t i = 0; i < carries; ++i) {
+      carries_.push_back({body.type(body.results()[i]).bytes(), scratch_bytes_, region_.plan.is_in_place(i)});
+      if (!carries_.back().in_place) scratch_bytes_ += round_to_line(carries_.back().bytes);
+    }
+  }
+
+  const Region& region() const { return region_; }
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
+
+  /// The pointers for the first iteration, given the loop's results and operands.
+  void start(Pointers& pointers, void* const* results, void* const* operands, std::byte* scratch) const {
+    append(pointers, operands, parameters_);
+    append(pointers, results, results_);
+    pointers.push_back(scratch);
+    for (std::size_t i = 0; i < carries_.size(); ++i) {
+      copy_bytes(results[i], operands[constants_ + i], carries_[i].bytes);
+      pointers[constants_ + i] = results[i];
+      if (!carries_[i].in_place) pointers[parameters_ + i] = scratch + carries_[i].second_buffer;
+    }
+  }
+
+  void iterate(Pointers& pointers) const {
+    if (auto* supervisor = runtime::Supervisor::current()) supervisor->check();
+    region_.plan.run(pointers.data());
+    for (std::size_t i = 0; i < carries_.size(); ++i) std::swap(pointers[constants_ + i], pointers[parameters_ + i]);
+  }
+
+  void finish(const Pointers& pointers, void* const* results) const {
+    for (std::size_t i = 0; i < carries_.size(); ++i)
+      copy_bytes(results[i], pointers[constants_ + i], carries_[i].bytes);
+  }
+
+ private:
+  struct Carry {
+    std::size_t bytes, second_buffer;
+    bool in_place;
+  };
+
+  static std::vector<runtime::Update> updates(std::size_t constants, std::size_t carries) {
+    std::vector<runtime::Update> list;
+    while (list.size() < carries) list.push_back({constants + list.size(), list.size()});
+    return list;
+  }
+
+  std::size_t constants_, parameters_, results_;
+  Region region_;
+  std::size_t scratch_bytes_;
+  std::vector<Carry> carries_;
+};
+
+Routine cond(const ir::Operation& operation, std::size_t operands, std::size_t results) {
+  const auto if_false = std::make_shared<const Region>(*operation.regions[0]);
+  const auto if_true = std::make_shared<const Region>(*operation.regions[1]);
+  return {[=](void* const* buffers, std::byte* scratch) {
+            Pointers pointers;
+            append(pointers, buffers + results + 1, operands - 1);
+            append(pointers, buffers, results);
+            pointers.push_back(scratch);
+            (*static_cast<const std::uint8_t*>(buffers[results]) != 0 ? if_true : if_false)->plan.run(pointers.data());
+          },
+          std::max(if_false->plan.arena_bytes(), if_true->plan.arena_bytes()),
+          if_false->describe() + if_true->describe()};
+}
+
+Routine while_loop(const ir::Operation& operation, std::size_t operands, std::size_t results) {
+  const auto test = std::make_shared<const Region>(*operation.regions[0]);
+  const auto body = std::make_shared<const LoopBody>(*operation.regions[1], operands - results, results);
+  return {[=](void* const* buffers, std::byte* scratch) {
+            Pointers pointers;
+            body->start(pointers, buffers, buffers + results, scratch);
+            std::uint8_t goes_on = 0;
+            Pointers test_pointers(operands);
+            test_pointers.push_back(&goes_on);
+            test_pointers.push_back(scratch + body->scratch_bytes());
+            for (;; body->iterate(pointers)) {
+              std::copy_n(pointers.data(), operands, test_pointers.data());
+              test->plan.run(test_pointers.data());
+              if (goes_on == 0) break;
+            }
+            body->finish(pointers, buffers);
+          },
+          body->scratch_bytes() + test->plan.arena_bytes(), test->describe() + body->region().describe()};
+}
+
+Routine scan(const ir::Operation& operation, std::size_t operands, std::size_t results) {
+  const ir::Program& source = *operation.regions[0];
+  const std::size_t constants = operation.integer(Attr::constants);
+  const std::size_t carries = operation.integer(Attr::carries);
+  const std::int64_t count = operation.integer(Attr::count);
+  const bool reverse = operation.integer(Attr::reverse) != 0;
+  const auto body = std::make_shared<const LoopBody>(source, constants, carries);
+
+  // The pointers that move on by one row in each iteration, and the bytes in a row.
+  std::vector<std::pair<std::size_t, std::int64_t>> rows;
+  for (std::size_t i = constants + carries; i < operands; ++i)
+    rows.emplace_back(i, source.type(source.parameters()[i]).bytes());
+  for (std::size_t i = carries; i < results; ++i)
+    rows.emplace_back(operands + i, source.type(source.results()[i]).bytes());
+  const auto iterate = [=](void* const* buffers, std::byte* scratch, std::int64_t begin, std::int64_t end) {
+    Pointers pointers;
+    body->start(pointers, buffers, buffers + results, scratch);
+    const auto move_on = [&](std::int64_t steps) {
+      for (const auto& [place, bytes] : rows)
+        pointers[place] = static_cast<std::byte*>(pointers[place]) + steps * bytes;
+    };
+    move_on(reverse ? end : begin);
+    for (std::int64_t i = begin; i < end; ++i) {
+      if (reverse) move_on(-1);
+      body->iterate(pointers);
+      if (!reverse) move_on(1);
+    }
+    body->finish(pointers, buffers);
+  };
+  const int tasks =
+      is_parallel_scan(operation) ? static_cast<int>(std::min<std::int64_t>(detail::pool_size(), count)) : 1;
+  const std::size_t each = round_to_line(body->scratch_bytes());
+  return {[=](void* const* buffers, std::byte* scratch) {
+            if (tasks == 1) return iterate(buffers, scratch, 0, count);
+            detail::run_tasks(tasks, [&](int task) {
+              iterate(buffers, scratch + task * each, count * task / tasks, count * (task + 1) / tasks);
+            });
+          },
+          tasks * each, (tasks > 1 ? detail::text("in ", tasks, " tasks") : "") + body->region().describe()};
+}
+
+Routine native_call(const NativeKernel& kernel, const Types& operands, const Types& results, std::string note) {
+  return {[=](void* const* buffers, std::byte*) {
+            detail::InlineVector<HostArray<void>, 4> outputs;
+            detail::InlineVector<HostArray<const void>, 4> inputs;
+            for (const Type& type : results) outputs.push_back({type, *buffers++});
+            for (const Type& type : operands) inputs.push_back({type, *buffers++});
+            kernel(inputs, outputs);
+          },
+          0, std::move(note)};
+}
+
+/// A check may be in the smallest loop, so it does no more than look at its condition until that fails.
+Routine check(const ir::Operation& operation, const Types& operands) {
+  return {[report = native_call(runtime::kernel_of(operation), operands, {}, "").run, count = operands[0].size()](
+              void* const* buffers, std::byte* scratch) {
+    if (runtime::first_false(buffers[0], count) < count) report(buffers, scratch);
+  }};
+}
+
+/// Each level of nested loops and branches takes some stack, so those that hold others look at what is left.
+Routine with_stack_room(const ir::Operation& operation, Routine routine) {
+  const auto is_control = [](const ir::Instruction& inner) {
+    return ir::runs_any(inner.operation, {ir::Op::cond, ir::Op::while_loop, ir::Op::scan});
+  };
+  const auto nests = [&](const ir::ProgramPtr& region) {
+    return std::ranges::any_of(region->instructions(), is_control);
+  };
+  if (std::ranges::none_of(operation.regions, nests)) return routine;
+  routine.run = [run = std::move(routine.run)](void* const* buffers, std::byte* scratch) {
+    detail::run_on_large_stack([&] { run(buffers, scratch); }, 40 << 10);
+  };
+  return routine;
+}
+
+}  // namespace
+
+Routine control_routine(const ir::Operation& operation, const Types& operands, const Types& results) {
+  switch (operation.op) {
+    case ir::Op::cond: return with_stack_room(operation, cond(operation, operands.size(), results.size()));
+    case ir::Op::while_loop: return with_stack_room(operation, while_loop(operation, operands.size(), results.size()));
+    case ir::Op::scan: return with_stack_room(operation, scan(operation, operands.size(), results.size()));
+    case ir::Op::check: return check(operation, operands);
+    default:
+      if (is_layer(operation)) return layer_routine(operation, operands, results[0]);
+      return native_call(runtime::kernel_of(operation), operands, results,
+                         operation.op == ir::Op::call ? "a native kernel" : "");
+  }
+}
+
+}  // namespace plait::cpu

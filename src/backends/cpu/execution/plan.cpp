@@ -1,0 +1,84 @@
+// Running a plan. `planner.cpp` makes it.
+
+#include "backends/cpu/execution/plan.h"
+
+#include <array>
+#include <cstring>
+
+#include "backends/cpu/memory/block.h"
+#include "base/thread_pool.h"
+#include "plait/base/error.h"
+#include "plait/base/inline_vector.h"
+#include "runtime/labels.h"
+#include "runtime/supervisor.h"
+
+namespace plait::cpu {
+namespace {
+
+void run_step(const Plan::Step& step, void* const* buffers, std::byte* scratch) {
+  if (!step.kernel) return step.routine.run(buffers, scratch);
+  if (step.tasks == 1) return step.kernel->run(buffers, std::array<std::int64_t, 2>{0, step.extent}.data());
+  const std::int64_t grain = step.kernel->grain;
+  const std::int64_t blocks = (step.extent + grain - 1) / grain;
+  detail::run_tasks(step.tasks, [&](int task) {
+    const auto bound = [&](int i) { return std::min(blocks * i / step.tasks * grain, step.extent); };
+    step.kernel->run(buffers, std::array{bound(task), bound(task + 1)}.data());
+  });
+}
+
+/// Runs a step on copies that end at guard pages. Buffers that share memory still do.
+[[gnu::cold]] void run_guarded(const Plan::Step& step, void* const* buffers) {
+  const std::size_t count = step.buffers.size();
+  std::vector<Block> blocks(count);
+  std::vector<void*> copies(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t bytes = step.guarded_sizes[i];
+    for (std::size_t j = 0; j < i; ++j) {
+      if (buffers[j] == buffers[i] && step.guarded_sizes[j] == bytes) copies[i] = copies[j];
+    }
+    if (copies[i] == nullptr) copies[i] = (blocks[i] = Block(bytes)).data();
+    if (i >= step.outputs && bytes > 0) std::memcpy(copies[i], buffers[i], bytes);
+  }
+  run_step(step, copies.data(), Block(step.routine.scratch_bytes).data());
+  for (std::size_t i = 0; i < step.outputs; ++i) {
+    if (step.guarded_sizes[i] > 0) std::memcpy(buffers[i], copies[i], step.guarded_sizes[i]);
+  }
+}
+
+[[gnu::cold]] void run_recorded(const Plan::Step& step, void* const* buffers, std::byte* scratch) {
+  const ir::Label label = runtime::LabelScope::of(step.name.label ? *step.name.label : ir::Label());
+  runtime::run_recorded(Activity::kernel, label, step.name.what, [&] { run_step(step, buffers, scratch); });
+}
+
+}  // namespace
+
+void Plan::run(void* const* pointers, std::size_t first, std::size_t end) const {
+  const auto resolve = [&](const Address& address) {
+    return static_cast<std::byte*>(pointers[address.base]) + address.offset;
+  };
+  for (const Step& step : std::span(steps_).subspan(first, end - first)) {
+    if (&step > steps_.data() && &step < steps_.data() + commit_step_) {
+      if (auto* supervisor = runtime::Supervisor::current()) supervisor->check();
+    }
+    detail::InlineVector<void*, 64> buffers(step.buffers.size());
+    for (std::size_t i = 0; i < buffers.size(); ++i) buffers[i] = resolve(step.buffers[i]);
+    if (detail::is_profiling()) {
+      run_recorded(step, buffers.data(), resolve(step.scratch));
+    } else if (step.guarded_sizes.empty()) {
+      run_step(step, buffers.data(), resolve(step.scratch));
+    } else {
+      run_guarded(step, buffers.data());
+    }
+  }
+}
+
+std::string Plan::describe() const {
+  std::string text = detail::text("plan, with an arena of ", arena_bytes_, " bytes:\n");
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (i == commit_step_) text += " commit:\n";
+    text += detail::text("  ", steps_[i].description, "\n");
+  }
+  return text;
+}
+
+}  // namespace plait::cpu

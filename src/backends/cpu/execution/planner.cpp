@@ -1,0 +1,247 @@
+// Making a plan: the order of the steps, the place of every value, and the code of every kernel.
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+
+#include "backends/cpu/execution/arena.h"
+#include "backends/cpu/execution/plan.h"
+#include "backends/cpu/kernels/view.h"
+#include "backends/cpu/loops/lower.h"
+#include "plait/base/error.h"
+
+namespace plait::cpu {
+
+using detail::text;
+using ir::Value;
+
+class Planner {
+ public:
+  Planner(const ir::Program& program, std::span<const runtime::Update> updates, Plan& plan)
+      : program_(program),
+        updates_(updates),
+        plan_(plan),
+        fusion_(fuse(program)),
+        clusters_(fusion_.clusters),
+        arena_base_(program.parameters().size() + program.results().size()),
+        addresses_(program.value_count()),
+        last_reader_(program.value_count(), -1) {}
+
+  void run() {
+    place_parameters_and_results();
+    const std::size_t late = move_updates_last();
+    for (int i = 0; i < std::ssize(clusters_); ++i) {
+      for (const Cluster::Input& input : clusters_[i].inputs) last_reader_[input.value] = i;
+    }
+    const std::vector<Plan::Step> code = generate_code();
+    plan_.in_place_.resize(updates_.size());
+    reserve_scratch(code);
+
+    // A parameter is copied before anything can overwrite it.
+    add_copies([&](Value value) { return program_.producer(value) == nullptr; });
+    std::optional<std::size_t> commit_step;
+    for (int i = 0; i < std::ssize(clusters_); ++i) {
+      if (i >= std::ssize(clusters_) - static_cast<int>(late) && updates_in_place(i) && !commit_step)
+        commit_step = plan_.steps_.size();
+      add_step(i, code[i]);
+    }
+    add_copies([&](Value value) { return program_.producer(value) != nullptr; });
+    plan_.commit_step_ = commit_step.value_or(plan_.steps_.size());
+    plan_.arena_bytes_ = arena_.size();
+  }
+
+ private:
+  std::size_t bytes(Value value) const { return program_.type(value).bytes(); }
+  Value result(std::size_t index) const { return fusion_.source[program_.results()[index]]; }
+  std::size_t base_of_result(std::size_t index) const { return program_.parameters().size() + index; }
+  Plan::Address address(Value value) const { return addresses_[value].value_or(Plan::Address()); }
+  bool is_temporary(Value value) const { return address(value).base == arena_base_; }
+
+  void place_parameters_and_results() {
+    for (std::size_t i = 0; i < program_.parameters().size(); ++i) addresses_[program_.parameters()[i]] = {i, 0};
+    // Where one value is several results, an update has the first claim, and the others are copies.
+    for (const runtime::Update& update : updates_) {
+      if (!addresses_[result(update.result)]) addresses_[result(update.result)] = {base_of_result(update.result), 0};
+    }
+    for (std::size_t i = 0; i < program_.results().size(); ++i) {
+      if (!addresses_[result(i)]) addresses_[result(i)] = {base_of_result(i), 0};
+    }
+  }
+
+  /// Whether a cluster may write `output` over `input`, if nothing reads that afterwards.
+  bool may_overwrite(const Cluster& cluster, Value input, Value output) const {
+    const auto found = std::ranges::find(cluster.inputs, input, &Cluster::Input::value);
+    return found != cluster.inputs.end() && found->in_step && bytes(input) == bytes(output) &&
+           program_.type(input).size() == program_.type(output).size();
+  }
+
+  /// Moves the clusters that write updates, and that only such clusters wait for, to the end. They make the commit,
+  /// which cannot fail and which readers of the variables wait for. Returns how many they are.
+  std::size_t move_updates_last() {
+    std::vector<bool> is_update(program_.value_count());
+    for (const runtime::Update& update : updates_) is_update[result(update.result)] = true;
+    std::vector<bool> needed_early(program_.value_count());
+    std::vector<Cluster> early;
+    std::vector<Cluster> late;
+    for (Cluster& cluster : std::views::reverse(clusters_)) {
+      const auto writes = [&](const std::vector<bool>& flags) {
+        return std::ranges::any_of(cluster.outputs, [&](Value output) { return flags[output]; });
+      };
+      const bool is_safe = cluster.routine == nullptr || cluster.routine->op() == ir::Op::dynamic_update ||
+                           cluster.routine->op() == ir::Op::scatter;
+      const bool is_late = is_safe && writes(is_update) && !writes(needed_early);
+      for (const Cluster::Input& input : cluster.inputs)
+        needed_early[input.value] = needed_early[input.value] || !is_late;
+      (is_late ? late : early).push_back(std::move(cluster));
+    }
+    clusters_.assign(early.rbegin(), early.rend());
+    clusters_.insert(clusters_.end(), late.rbegin(), late.rend());
+    return late.size();
+  }
+
+  /// Marks the updates that this cluster can write in place, and returns whether there is one.
+  bool updates_in_place(int index) {
+    const Cluster& cluster = clusters_[index];
+    bool any = false;
+    for (std::size_t i = 0; i < updates_.size(); ++i) {
+      const Value before = program_.parameters()[updates_[i].parameter];
+      const Value after = result(updates_[i].result);
+      if (std::ranges::count(cluster.outputs, after) == 0 || address(after).base != base_of_result(updates_[i].result))
+        continue;
+      if (bytes(before) != bytes(after))
+        continue;  // A worker's client may claim so of a result that replicas differ in.
+      const bool is_free =
+          last_reader_[before] < index || (last_reader_[before] == index && may_overwrite(cluster, before, after));
+      plan_.in_place_[i] = is_free;
+      any |= is_free;
+    }
+    return any;
+  }
+
+  std::string names(const ir::Values& values) const {
+    std::string list;
+    for (const Value value : values) list += text(list.empty() ? "%" : " %", value);
+    return list;
+  }
+
+  Plan::Step compile_routine(const ir::Instruction& instruction) const {
+    const std::vector<Type> operands = program_.types(instruction.operands);
+    const std::vector<Type> results = program_.types(instruction.results);
+    std::vector<const Type*> pointers;
+    for (const Type& type : operands) pointers.push_back(&type);
+    Plan::Step step;
+    step.routine = is_opaque(instruction.op()) ? control_routine(instruction.operation, operands, results)
+                                               : make_routine(instruction.operation, pointers, results[0]);
+    step.description = text(names(instruction.results), results.empty() ? "" : " = ", instruction.op(),
+                            step.routine.note.empty() ? "" : ": ", step.routine.note);
+    return step;
+  }
+
+  Plan::Step compile_cluster(const Cluster& cluster) const {
+    if (cluster.routine != nullptr) return compile_routine(*cluster.routine);
+    Plan::Step step;
+    if (bytes(cluster.outputs.front()) == 0) {
+      step.routine.run = [](void* const*, std::byte*) {};
+      step.description = text(names(cluster.outputs), " is empty");
+      return step;
+    }
+    const auto [nest, cycles] = lower(program_, fusion_, cluster);
+    step.kernel = compile_kernel(nest);
+    if (nest.shared_loop) {
+      step.extent = nest.loops()[*nest.shared_loop].extent;
+      const std::int64_t blocks = (step.extent + step.kernel->grain - 1) / step.kernel->grain;
+      step.tasks = detail::task_count(blocks, cycles / static_cast<double>(blocks));
+    }
+    ir::Values inputs;
+    for (const Cluster::Input& input : cluster.inputs) inputs.push_back(input.value);
+    step.description = text(names(cluster.outputs), " = kernel of ", names(inputs), ": loops");
+    for (const int loop : nest.order) step.description += text(" ", nest.loops()[loop].extent);
+    step.description +=
+        text(nest.vectorized ? "" : " around vector folds", ", in ", step.tasks, step.tasks == 1 ? " task" : " tasks");
+    return step;
+  }
+
+  std::vector<Plan::Step> generate_code() const {
+    std::vector<Plan::Step> code(clusters_.size());
+    detail::run_tasks(static_cast<int>(clusters_.size()), [&](int i) { code[i] = compile_cluster(clusters_[i]); });
+    return code;
+  }
+
+  /// Steps share one place for scratch memory that fits in caches, so that each thread finds its part in its own.
+  void reserve_scratch(const std::vector<Plan::Step>& code) {
+    const std::size_t cached = detail::pool_size() * (std::size_t{2} << 20);
+    for (const Plan::Step& step : code) {
+      if (step.routine.scratch_bytes <= cached) shared_scratch_ = std::max(shared_scratch_, step.routine.scratch_bytes);
+    }
+    if (shared_scratch_ > 0) arena_.take(shared_scratch_);
+  }
+
+  void add_step(int index, Plan::Step step) {
+    const Cluster& cluster = clusters_[index];
+    ir::Values dying;
+    for (const Cluster::Input& input : cluster.inputs) {
+      if (last_reader_[input.value] == index && is_temporary(input.value)) dying.push_back(input.value);
+    }
+    ir::Values unused;
+    for (const Value output : cluster.outputs) {
+      if (addresses_[output]) continue;
+      const auto reused =
+          std::ranges::find_if(dying, [&](Value input) { return may_overwrite(cluster, input, output); });
+      addresses_[output] =
+          reused != dying.end() ? address(*reused) : Plan::Address{arena_base_, arena_.take(bytes(output))};
+      if (reused != dying.end()) dying.erase(reused);
+      if (last_reader_[output] < 0) unused.push_back(output);
+    }
+    const std::size_t scratch_bytes = step.routine.scratch_bytes;
+    step.scratch = {arena_base_, scratch_bytes > shared_scratch_ ? arena_.take(scratch_bytes) : 0};
+    if (scratch_bytes > shared_scratch_) arena_.give_back(step.scratch.offset, scratch_bytes);
+    for (const ir::Values* values : {&dying, &unused}) {
+      for (const Value value : *values) arena_.give_back(address(value).offset, bytes(value));
+    }
+
+    ir::Values buffers = cluster.outputs;
+    if (cluster.routine != nullptr) {
+      for (const Value operand : cluster.routine->operands) buffers.push_back(fusion_.source[operand]);
+    } else {
+      for (const Cluster::Input& input : cluster.inputs) buffers.push_back(input.value);
+    }
+    step.name = name_of(program_, cluster);
+    step.outputs = cluster.outputs.size();
+    for (const Value value : buffers) {
+      step.buffers.push_back(address(value));
+      if (guards_pages()) step.guarded_sizes.push_back(bytes(value));
+    }
+    plan_.steps_.push_back(std::move(step));
+  }
+
+  /// Fills the chosen results whose value lives elsewhere.
+  void add_copies(const auto& chosen) {
+    for (std::size_t i = 0; i < program_.results().size(); ++i) {
+      const Value value = result(i);
+      if (!chosen(value) || address(value).base == base_of_result(i)) continue;
+      Plan::Step& step = plan_.steps_.emplace_back();
+      step.buffers = {{base_of_result(i), 0}, address(value)};
+      step.routine.run = [size = bytes(value)](void* const* buffers, std::byte*) {
+        copy_bytes(buffers[0], buffers[1], size);
+      };
+      step.description = text("result ", i, " = copy of %", value);
+    }
+  }
+
+  const ir::Program& program_;
+  std::span<const runtime::Update> updates_;
+  Plan& plan_;
+  Fusion fusion_;
+  std::vector<Cluster>& clusters_;
+  std::size_t arena_base_;
+  std::vector<std::optional<Plan::Address>> addresses_;
+  std::vector<int> last_reader_;
+  ArenaLayout arena_;
+  std::size_t shared_scratch_ = 0;
+};
+
+Plan::Plan(const ir::Program& program, std::span<const runtime::Update> updates) {
+  Planner(program, updates, *this).run();
+}
+
+}  // namespace plait::cpu

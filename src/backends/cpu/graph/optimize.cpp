@@ -1,0 +1,28 @@
+#include "backends/cpu/graph/graph_passes.h"
+#include "backends/cpu/graph/pack_weights.h"
+#include "backends/cpu/graph/tile_batch.h"
+#include "backends/cpu/memory/block.h"
+
+namespace plait::cpu {
+
+ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable) {
+  const auto tidied = [](const ir::ProgramPtr& p) { return passes::remove_dead_code(*passes::simplify(*p)); };
+  ir::ProgramPtr p = passes::inline_calls(program);
+  p = passes::run_alone(*p);  // A group's collectives are gone by now.
+  p = tidied(p);              // Later passes meet no empty tensor.
+  p = gather_checks(p);
+  p = passes::remove_dead_code(*expand_matvecs(*p));
+  p = hoist_loop_weights(p);  // What it takes out may need widening.
+  p = passes::widen_accumulators(*p, stays_bf16);
+  p = expand_transposed_convolutions(*p);
+  p = expand_thin_convolutions(*p);
+  p = form_layers(*passes::remove_dead_code(*p), stable);
+  p = unstride_convolutions(*p);
+  p = split_reductions(*p);
+  // What fits in the shared cache is quicker to keep, and a few parts of attention fit in a core's own. Tests that
+  // guard pages reach both passes with small programs.
+  p = rematerialize(tidied(p), guards_pages() ? 0 : 32 << 20);
+  return fuse_attention(p, guards_pages() ? 16 : 192 << 10);
+}
+
+}  // namespace plait::cpu

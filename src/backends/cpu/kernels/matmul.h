@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "backends/cpu/kernels/routine.h"
+
+namespace plait::cpu {
+
+/// A stack of matrices in memory. One of the two matrix strides is 1.
+struct Matrices {
+  std::int64_t batch_stride, row_stride, column_stride;
+};
+
+/// The dense result [batch, rows, columns] of [batch, rows, depth] times [batch, depth, columns].
+struct Matmul {
+  std::int64_t batch, rows, depth, columns;
+  Matrices lhs, rhs;
+};
+
+/// Plait's own kernel, for `f32` and `f64`. It needs no preparation and copies little, so it beats oneDNN where a
+/// product is small, has a short side or is transposed, and keeps up with it elsewhere.
+Routine tiled_matmul(const Matmul& product, DType dtype);
+
+/// One thread's part of a product, in `product_tiles.cpp`.
+template <class T>
+struct MatmulPart {
+  T* result;
+  std::int64_t result_stride;
+  const T* lhs;
+  const T* rhs;
+  Matrices lhs_layout, rhs_layout;
+  std::int64_t rows, depth, columns;
+  T* scratch;
+  /// Whether the result already holds part of the sum.
+  bool adds = false;
+};
+void multiply_part(const MatmulPart<float>& part);
+void multiply_part(const MatmulPart<double>& part);
+
+/// What happens to a sum on its way to memory: `(sum + bias) * scale + shift + residual`, and a ReLU. `residual` is
+/// laid out as the result is. The scale is not folded into the weights, since that could overflow where the result
+/// fits.
+struct Epilogue {
+  const float* bias = nullptr;
+  /// Both or neither.
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  const float* residual = nullptr;
+  bool relu = false;
+  /// Applied after a ReLU.
+  float ceiling = std::numeric_limits<float>::infinity();
+
+  /// The same from an element on, given as the start of its row and its column.
+  Epilogue at(std::int64_t row_start, std::int64_t column) const {
+    const auto moved = [](const float* first, std::int64_t by) { return first != nullptr ? first + by : nullptr; };
+    return {moved(bias, column),
+            moved(scale, column),
+            moved(shift, column),
+            moved(residual, row_start + column),
+            relu,
+            ceiling};
+  }
+};
+
+/// Rows times one panel of weights, [depth, panel_width], which is followed in memory by the next to be used.
+struct PackedMatmul {
+  float* result;
+  std::int64_t result_stride;
+  const float* lhs;
+  std::int64_t lhs_stride;
+  const float* panel;
+  std::int64_t panel_width, rows, depth, columns;
+  /// Whether the result already holds part of the sum.
+  bool adds = false;
+  /// Skipped if it has no bias.
+  Epilogue epilogue;
+  /// So many products in a row, with the next panel each, whose rows and results are these distances apart.
+  std::int64_t count = 1, lhs_distance = 0, result_distance = 0;
+  /// The distance between a row's factors, and the room between one panel and the next.
+  std::int64_t lhs_step = 1, panel_gap = 0;
+};
+void multiply_packed(const PackedMatmul& product);
+
+/// Whether any of `rows` by `columns` floats is NaN.
+bool has_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns);
+
+/// The floats in one vector, and the most vectors across a panel.
+struct TileWidth {
+  std::int64_t lanes, vectors;
+};
+TileWidth tile_width();
+
+// A part is cut into blocks whose left side stays in the second-level cache. Each panel of the right side is packed
+// and then met by all of the block's tiles, whose sums stay in registers.
+inline constexpr std::int64_t block_rows = 528, tile_rows = 6, widest_tile_bytes = 256;
+
+/// With few rows, packing is a large share of the work, and a panel that fits the first-level cache makes it cheaper.
+/// A transposed left side shares the second-level cache with its next block.
+constexpr std::int64_t block_depth(std::int64_t rows, const Matrices& lhs, std::size_t element_size) {
+  return rows <= 64 || element_size == 8 || lhs.column_stride != 1 ? 128 : 256;
+}
+/// A part's scratch memory.
+constexpr std::size_t panel_bytes(std::int64_t depth) { return (depth + 15) / 16 * 16 * widest_tile_bytes; }
+
+}  // namespace plait::cpu

@@ -1,0 +1,89 @@
+#include "backends/cpu/kernels/partition.h"
+
+#include "backends/cpu/eager/eager_loops.h"
+#include "backends/cpu/memory/block.h"
+#include "plait/base/error.h"
+
+namespace plait::cpu {
+namespace {
+
+/// Whether threads had better share the weights out than the rows.
+bool shares_panels(const Layer& layer, std::int64_t rows) {
+  const std::int64_t each = rows / detail::pool_size();
+  // Each band of a gradient sums into a filter of its own, and those should not outweigh the data.
+  const std::int64_t filter = layer.window.product() * layer.inputs() * layer.outputs();
+  if (layer.is_filter_grad && (detail::pool_size() - 1) * filter > layer.input.product() + layer.output.product())
+    return true;
+  // Sharing by panels repeats Winograd's input transform on every thread, so it takes fewer rows to pay,
+  // and filters that are too large to stay in each core's cache.
+  if (layer.winograd && layer.is_filter_grad) return 2 * each < layer.outputs();
+  if (layer.conv.groups > 1) return each < (layer.winograd ? 2 : 24);
+  return layer.winograd ? each < 20 && layer.inputs() * layer.outputs() >= 48 * 48 : rows < layer.outputs();
+}
+
+}  // namespace
+
+// Narrow panels are slower, and wide ones may be mostly padding.
+std::int64_t choose_panel(Layer layer) {
+  const bool by_panels = shares_panels(layer, layer.winograd ? layer.tiles() : layer.pixels());
+  const std::int64_t threads = by_panels ? detail::pool_size() : 1;
+  const auto cost = [&](std::int64_t vectors) {
+    layer.panel = vectors * tile_width().lanes;
+    return (layer.panels() + threads - 1) / threads * (8 * vectors + (vectors == 1 ? 5 : 1));
+  };
+  std::int64_t best = 1;
+  for (std::int64_t vectors = 2; vectors <= tile_width().vectors; ++vectors) {
+    const bool spans_groups =
+        layer.conv.groups > 1 && layer.outputs() / layer.conv.groups % (vectors * tile_width().lanes) != 0;
+    if (!spans_groups && cost(vectors) <= cost(best)) best = vectors;
+  }
+  return best * tile_width().lanes;
+}
+
+Partition::Partition(const Layer& layer, std::int64_t rows, std::int64_t most_rows, double cycles)
+    : rows_(rows), panels_(layer.panels()) {
+  const int threads =
+      std::min(detail::pool_size(), detail::task_count(rows * panels_, cycles / static_cast<double>(rows * panels_)));
+  if (shares_panels(layer, rows)) {
+    for (panel_groups_ = static_cast<int>(std::min<std::int64_t>(threads, panels_)); threads % panel_groups_ != 0;)
+      --panel_groups_;
+  }
+  bands_ = static_cast<int>(std::min<std::int64_t>(threads / panel_groups_, rows));
+  blocks_ = (rows + bands_ * most_rows - 1) / (bands_ * most_rows) * bands_;
+}
+
+Routine Partition::summing_routine(const Layer& layer, std::string_view method, std::int64_t scratch_floats,
+                                   const AddBlock& add_block) const {
+  const std::int64_t size = layer.window.product() * layer.inputs() * layer.outputs();
+  const std::size_t stride = scratch_stride(scratch_floats);
+  const std::size_t filter_bytes = round_to_line(size * sizeof(float));
+  return {
+      [=, *this, add = RowCombiner(ir::Op::add, f32)](void* const* buffers, std::byte* scratch) {
+        const auto filter_of = [&](int band) {
+          return static_cast<float*>(band == 0 ? buffers[0] : scratch + tasks() * stride + (band - 1) * filter_bytes);
+        };
+        detail::run_tasks(tasks(), [&](int task) {
+          for_each_block(task, [&](const Block& block) {
+            add_block(block, buffers, filter_of(task / panel_groups_),
+                      reinterpret_cast<float*>(scratch + task * stride));
+          });
+        });
+        detail::parallel_for(size, 0.3 * (bands_ - 1), [&](std::int64_t begin, std::int64_t end) {
+          for (int band = 1; band < bands_; ++band)
+            add(filter_of(0) + begin, filter_of(0) + begin, filter_of(band) + begin, end - begin);
+        });
+      },
+      tasks() * stride + (bands_ - 1) * filter_bytes, note(layer, method)};
+}
+
+// It is the same for most layers, so that each task's scratch memory stays in one cache.
+std::size_t Partition::scratch_stride(std::int64_t floats) const {
+  const std::size_t unit = tasks() == 1 ? cache_line : 1 << 20;
+  return (floats * sizeof(float) + unit - 1) / unit * unit;
+}
+
+std::string Partition::note(const Layer& layer, std::string_view method) const {
+  return detail::text(method, ", ", layer.input, " to ", layer.output, " in ", tasks(), " tasks");
+}
+
+}  // namespace plait::cpu
