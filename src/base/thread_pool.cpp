@@ -1,14 +1,28 @@
+// A job's tasks are dealt in order into one queue for each thread that it needs, and a caller's n-th queue goes to the
+// same worker each time. So the same part of an array meets the same core's cache from step to step. A thread that has
+// emptied its queue steals from the others, its neighbours first.
+//
+// Workers watch only their own mailbox. A job spreads over them as a tree, and its end is awaited along the same tree,
+// so that no cache line is written by all and no thread does work for each of the others. With 16 queues:
+//
+//     the caller, with queue 0, recruits 12, 8 and 4, and then 3, 2 and 1
+//     the worker with queue 4 recruits 7, 6 and 5
+//
+// The queue of a worker that is busy, slow to wake or missing is emptied by theft, so no job waits for one.
+
 #include "base/thread_pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <charconv>
 #include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -17,11 +31,20 @@
 #include "base/spin.h"
 #include "base/threads.h"
 #include "plait/base/error.h"
+#include "plait/base/inline_vector.h"
 
 namespace plait::detail {
 namespace {
 
-thread_local bool running_task = false;
+struct ThreadState {
+  bool is_in_task = false;
+  /// Whether a `SingleThreadScope` applies.
+  bool plans_for_one = false;
+  /// How far this caller has moved along the workers to get away from other callers.
+  unsigned offset = 0;
+  const TaskRunner* runner = nullptr;
+};
+constinit thread_local ThreadState this_thread;
 
 std::atomic<int> planned_size = 0;
 
@@ -39,166 +62,287 @@ int configured_size() {
   return size;
 }
 
-/// Where a caller offers its tasks. All that a worker needs is in one cache line, since each line that moves between
-/// cores costs as much as a small kernel. The caller takes tasks from the front and workers take them from the back,
-/// so that successive kernels find the same part of their data in the same core's cache.
-class alignas(128) Board {
+int full_size() {
+  static const int size = configured_size();
+  return size;
+}
+
+/// A range of tasks. Its owner takes them from the front, and thieves from the back.
+class alignas(64) TaskQueue {
  public:
-  bool try_occupy() {
-    return !occupied_.load(std::memory_order_relaxed) && !occupied_.exchange(true, std::memory_order_acquire);
-  }
-  bool has_tasks() const { return is_open(unclaimed_.load()); }
+  void assign(int begin, int end) { range_.store({begin, end}, std::memory_order_relaxed); }
 
-  /// For the occupant. It calls `announce` once workers can see the tasks.
-  void serve(int count, FunctionRef<void(int)> task, const auto& announce) {
-    task_ = task;
-    finished_.store(0, std::memory_order_relaxed);
-    unclaimed_.store({1, count});
-    announce();
-    int own = 0;
-    for (std::optional<int> next = 0; next; next = claim(/*from_front=*/true), ++own) run(*next);
-    wait_until([&] { return finished_.load(std::memory_order_acquire) == count - own; });
-    const std::exception_ptr error = std::exchange(error_, nullptr);
-    failed_.store(false, std::memory_order_relaxed);
-    occupied_.store(false, std::memory_order_release);
-    if (error) std::rethrow_exception(error);
-  }
-
-  /// For workers. The occupant stays until a claimed task has finished, so the task is safe to read after the claim.
-  bool help() {
-    const std::optional<int> next = claim(/*from_front=*/false);
-    if (!next) return false;
-    run(*next);
-    finished_.fetch_add(1, std::memory_order_release);
-    return true;
-  }
-
-  void vacate() {
-    unclaimed_ = Range{0, 0};
-    occupied_ = false;
+  std::optional<int> pop(bool from_front) {
+    for (Range range = range_.load(std::memory_order_relaxed); range.begin < range.end;) {
+      const Range rest = from_front ? Range{range.begin + 1, range.end} : Range{range.begin, range.end - 1};
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+        return from_front ? range.begin : rest.end;
+    }
+    return std::nullopt;
   }
 
  private:
   struct alignas(8) Range {
     int begin, end;
   };
-  static bool is_open(Range range) { return range.begin < range.end; }
-
-  std::optional<int> claim(bool from_front) {
-    for (Range range = unclaimed_.load(std::memory_order_relaxed); is_open(range);) {
-      const Range rest = from_front ? Range{range.begin + 1, range.end} : Range{range.begin, range.end - 1};
-      if (unclaimed_.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) {
-        return from_front ? range.begin : rest.end;
-      }
-    }
-    return std::nullopt;
-  }
-
-  void run(int task) {
-    running_task = true;
-    try {
-      task_(task);
-    } catch (...) {
-      if (!failed_.exchange(true)) error_ = std::current_exception();
-    }
-    running_task = false;
-  }
-
-  static constexpr auto no_task = [](int) {};
-
-  std::atomic<Range> unclaimed_ = Range{0, 0};
-  std::atomic<int> finished_ = 0;
-  std::atomic<bool> failed_ = false;
-  FunctionRef<void(int)> task_ = no_task;
-  std::exception_ptr error_;
-  alignas(64) std::atomic<bool> occupied_ = false;
+  std::atomic<Range> range_;
 };
 
-class Pool {
+class Worker;
+
+/// One call of `run_tasks`, on its caller's stack.
+struct alignas(64) Job {
+  FunctionRef<void(int)> task;
+  std::span<TaskQueue> queues;
+  std::span<Worker> workers;
+  /// The worker for queue 1. Those for the next queues follow it, in a ring.
+  unsigned first_worker;
+  bool plans_for_one;
+  /// Set by the first thread to find every queue empty, so that the others need not look.
+  std::atomic<bool> is_drained = false;
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr error;
+};
+
+/// The work on a job's queue `first`, and the recruiting of workers for the others before `end`.
+struct Assignment {
+  Job* job;
+  int first, end;
+};
+
+/// A thread's mailbox, in one cache line, since each line that moves between cores costs as much as a small kernel.
+class alignas(128) Worker {
  public:
-  Pool() : boards_(std::min(pool_size(), 16)) {
-    // A forked child has no workers, so its callers do all of the work themselves.
-    pthread_atfork(nullptr, nullptr, [] { std::ranges::for_each(immortal<Pool>().boards_, &Board::vacate); });
-    fill();
+  /// Names one offer.
+  using Ticket = std::uint32_t;
+
+  /// Fails if the worker is busy.
+  std::optional<Ticket> offer(const Assignment& assignment) {
+    Ticket state = state_.load(std::memory_order_relaxed);
+    if (state % phases != idle || !state_.compare_exchange_strong(state, state + reserved, std::memory_order_acquire))
+      return std::nullopt;
+    assignment_ = assignment;
+    recruiters_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
+    state_.store(state + offered);
+    if (is_asleep_.load() != 0 && is_asleep_.exchange(0) != 0) is_asleep_.notify_one();
+    return state;
   }
 
-  /// With fewer workers than its size, as when the system has no more threads, the same tasks give the same results.
-  void fill() {
-    const std::scoped_lock lock(filling_);
-    const int threads = size_setting() != nullptr ? pool_size() : std::min(pool_size(), usable_cores());
-    const auto work = [](void* pool) -> void* { static_cast<Pool*>(pool)->work(); };
-    while (workers_ < threads - 1 && start_thread("plait-pool", work, this)) ++workers_;
+  /// Withdraws an offer, or if it was accepted waits until the work is done.
+  void join(Ticket ticket) {
+    Ticket state = state_.load(std::memory_order_relaxed);
+    if (state == ticket + offered && state_.compare_exchange_strong(state, ticket + phases)) return;
+    wait_until([&] { return state_.load(std::memory_order_acquire) != ticket + running; });
   }
 
-  /// False if there are already so many callers that the cores are taken.
-  bool try_run(int count, FunctionRef<void(int)> task) {
-    const auto board = std::ranges::find_if(boards_, &Board::try_occupy);
-    if (board == boards_.end()) return false;
-    board->serve(count, task, [&] {
-      if (const int core = sched_getcpu(); core != callers_core_.load(std::memory_order_relaxed)) callers_core_ = core;
-      if (sleepers_.load() == 0) return;
-      alarms_.fetch_add(1);
-      alarms_.notify_all();
-    });
-    return true;
-  }
+  [[noreturn]] void serve();
+
+  /// Its NUMA node, or null.
+  const NumaNode* node = nullptr;
 
  private:
-  [[noreturn]] void work() {
-    const DefaultFloatMode mode;
-    for (;;) {
-      if (!std::ranges::any_of(boards_, &Board::help) && !tasks_come_soon()) sleep();
-    }
-  }
+  /// The state counts through these for each offer.
+  enum Phase : std::uint8_t { idle, reserved, offered, running, phases };
 
-  bool has_tasks() const { return std::ranges::any_of(boards_, &Board::has_tasks); }
+  bool has_offer() const { return state_.load() % phases == offered; }
 
-  /// The next kernel of a program comes sooner than a sleeping thread could wake, so stay up for a moment.
-  bool tasks_come_soon() const {
-    const auto bedtime = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
-    // On the caller's own core that would only hinder it, and waking up is what moves a thread to an idle one.
-    while (sched_getcpu() != callers_core_.load(std::memory_order_relaxed)) {
-      for (int turn = 0; turn < 512; ++turn) {
-        if (has_tasks()) return true;
+  /// The next step of a program comes sooner than a sleeping thread could wake, so a worker spins for a moment.
+  bool spin_for_offer() const {
+    const auto deadline = std::chrono::steady_clock::now() + worker_spin_time;
+    // On the recruiter's own core that would only hinder it, and waking up is what moves a thread to an idle one.
+    while (sched_getcpu() != recruiters_cpu_.load(std::memory_order_relaxed)) {
+      for (int attempt = 0; attempt < 512; ++attempt) {
+        if (has_offer()) return true;
         relax();
       }
-      if (std::chrono::steady_clock::now() > bedtime) break;
+      if (std::chrono::steady_clock::now() > deadline) break;
       std::this_thread::yield();
     }
     return false;
   }
 
   void sleep() {
-    const std::uint32_t seen = alarms_.load();
-    sleepers_.fetch_add(1);
-    if (!has_tasks()) alarms_.wait(seen);
-    sleepers_.fetch_sub(1);
+    is_asleep_ = 1;
+    if (!has_offer()) is_asleep_.wait(1);
+    is_asleep_ = 0;
   }
 
-  std::vector<Board> boards_;
-  std::atomic<std::uint32_t> alarms_ = 0;
-  std::atomic<int> sleepers_ = 0;
-  std::atomic<int> callers_core_ = -1;
+  std::atomic<Ticket> state_ = idle;
+  std::atomic<int> is_asleep_ = 0;
+  std::atomic<int> recruiters_cpu_ = -1;
+  Assignment assignment_{};
+};
+
+/// One thread's part in a job. It ends when the workers that it recruited have ended theirs.
+class Participant {
+ public:
+  explicit Participant(const Assignment& assignment) : job_(*assignment.job), own_(assignment.first) {
+    recruit(own_, assignment.end);
+  }
+
+  bool found_busy_workers() const { return !vacancies_.empty(); }
+
+  void work() {
+    const ThreadState outer = this_thread;
+    this_thread = {.is_in_task = true, .plans_for_one = job_.plans_for_one};
+    drain(own_);
+    const auto queues = static_cast<int>(job_.queues.size());
+    for (int distance = 1; distance < static_cast<int>(std::bit_ceil(job_.queues.size())); ++distance) {
+      if (job_.is_drained.load(std::memory_order_relaxed)) break;
+      if ((own_ ^ distance) < queues) drain(own_ ^ distance);
+    }
+    if (queues > 2) job_.is_drained.store(true, std::memory_order_relaxed);
+    this_thread = outer;
+    for (const auto& [worker, ticket] : recruits_) worker->join(ticket);
+  }
+
+ private:
+  /// Its lists never allocate, since it must not throw while workers hold the job.
+  static constexpr std::size_t most_recruits = 64;
+
+  struct Recruit {
+    Worker* worker;
+    Worker::Ticket ticket;
+  };
+
+  bool offer(int first, int end) {
+    if (recruits_.size() == most_recruits) return false;
+    Worker& worker = job_.workers[(job_.first_worker + first - 1) % job_.workers.size()];
+    const std::optional<Worker::Ticket> ticket = worker.offer({&job_, first, end});
+    if (ticket) recruits_.push_back({&worker, *ticket});
+    return ticket.has_value();
+  }
+
+  /// Finds workers for the queues after `root` and before `end`.
+  void recruit(int root, int end) {
+    for_each_subtree(root, end, [&](int first, int last) {
+      if (offer(first, last)) return;
+      if (vacancies_.size() < most_recruits) vacancies_.push_back(first);
+      recruit(first, last);
+    });
+  }
+
+  void drain(int queue) {
+    while (const std::optional<int> task = job_.queues[queue].pop(/*from_front=*/queue == own_)) {
+      // Another caller may have let its workers go by now.
+      while (filled_ < vacancies_.size() && offer(vacancies_[filled_], vacancies_[filled_] + 1)) ++filled_;
+      try {
+        job_.task(*task);
+      } catch (...) {
+        if (!job_.has_failed.exchange(true)) job_.error = std::current_exception();
+      }
+    }
+  }
+
+  Job& job_;
+  int own_;
+  InlineVector<Recruit, most_recruits> recruits_;
+  /// The queues whose workers were busy, and how many of them have had theirs since.
+  InlineVector<int, most_recruits> vacancies_;
+  std::size_t filled_ = 0;
+};
+
+void Worker::serve() {
+  if (node != nullptr) CoreSet(node->cpus).bind();
+  const DefaultFloatMode mode;
+  for (;;) {
+    Ticket state = state_.load(std::memory_order_relaxed);
+    if (state % phases == offered && state_.compare_exchange_strong(state, state + 1, std::memory_order_acquire)) {
+      Participant(assignment_).work();
+      state_.store(state - offered + phases, std::memory_order_release);
+    } else if (!spin_for_offer()) {
+      sleep();
+    }
+  }
+}
+
+class Pool {
+ public:
+  Pool() : workers_(full_size() - 1) {
+    // The caller counts as thread 0.
+    const std::vector<int> placement = nodes_of_threads(nodes_, full_size());
+    for (int thread = static_cast<int>(placement.size()) - 1; thread > 0; --thread) {
+      const NumaNode& node = nodes_[placement[thread]];
+      workers_[thread - 1].node = &node;
+      nearest_worker_.resize(std::max<std::size_t>(nearest_worker_.size(), node.cpus.back() + 1));
+      for (const int cpu : node.cpus) nearest_worker_[cpu] = thread - 1;
+    }
+    fill();
+  }
+
+  /// With fewer workers than its size, as when the system has no more threads, the same tasks give the same results.
+  void fill() {
+    const std::scoped_lock lock(filling_);
+    const int threads = size_setting() != nullptr ? full_size() : std::min(full_size(), usable_cores());
+    const auto serve = [](void* worker) -> void* { static_cast<Worker*>(worker)->serve(); };
+    while (started_ < threads - 1 && start_thread("plait-pool", serve, &workers_[started_])) ++started_;
+  }
+
+  void run(int count, FunctionRef<void(int)> task) {
+    const int workers = started_.load(std::memory_order_relaxed);
+    const int width = std::min(count, workers + 1);
+    std::array<TaskQueue, 4> few;
+    std::vector<TaskQueue> many(width > std::ssize(few) ? width : 0);
+    Job job{.task = task,
+            .queues = {many.empty() ? few.data() : many.data(), static_cast<std::size_t>(width)},
+            .workers = std::span(workers_).first(workers),
+            .first_worker = nearest_worker() + this_thread.offset,
+            .plans_for_one = this_thread.plans_for_one};
+    for (int i = 0; i < width; ++i)
+      job.queues[i].assign(first_task_of(i, width, count), first_task_of(i + 1, width, count));
+    Participant caller({&job, 0, width});
+    if (caller.found_busy_workers()) this_thread.offset = (this_thread.offset + width - 1) % workers;
+    caller.work();
+    if (job.error) std::rethrow_exception(job.error);
+  }
+
+ private:
+  unsigned nearest_worker() const {
+    const std::size_t cpu = nearest_worker_.empty() ? 0 : sched_getcpu();
+    return cpu < nearest_worker_.size() ? nearest_worker_[cpu] : 0;
+  }
+
+  const std::vector<NumaNode> nodes_ = usable_nodes();
+  std::vector<Worker> workers_;
+  /// For each CPU, the first worker on its node. Empty if workers are not bound to nodes.
+  std::vector<unsigned> nearest_worker_;
   std::mutex filling_;
-  int workers_ = 0;
+  std::atomic<int> started_ = 0;
 };
 
 }  // namespace
 
-int pool_size() {
-  static const int size = configured_size();
-  return size;
+int pool_size() { return this_thread.plans_for_one ? 1 : full_size(); }
+
+SingleThreadScope::SingleThreadScope()
+    : was_in_task_(std::exchange(this_thread.is_in_task, false)),
+      planned_for_one_(std::exchange(this_thread.plans_for_one, true)) {}
+
+SingleThreadScope::~SingleThreadScope() {
+  this_thread.is_in_task = was_in_task_;
+  this_thread.plans_for_one = planned_for_one_;
 }
 
 void plan_pool_size(int threads) { planned_size = threads; }
 
 void fill_pool() { immortal<Pool>().fill(); }
 
-bool in_parallel_task() { return running_task; }
+bool in_parallel_task() { return this_thread.is_in_task; }
 
 void run_tasks(int count, FunctionRef<void(int)> task) {
-  if (count > 1 && !running_task && pool_size() > 1 && immortal<Pool>().try_run(count, task)) return;
-  for (int i = 0; i < count; ++i) task(i);
+  if (count <= 1 || this_thread.is_in_task || full_size() == 1) {
+    for (int i = 0; i < count; ++i) task(i);
+  } else if (this_thread.runner == nullptr) {
+    immortal<Pool>().run(count, task);
+  } else {
+    (*this_thread.runner)(count, [&](int i) {
+      const ThreadState outer = std::exchange(this_thread, {true, this_thread.plans_for_one});
+      task(i);
+      this_thread = outer;
+    });
+  }
 }
+
+void divert_tasks(const TaskRunner* runner) { this_thread.runner = runner; }
 
 }  // namespace plait::detail

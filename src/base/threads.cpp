@@ -18,6 +18,10 @@ CoreSet cores_of_process() { return cores_at_load | CoreSet::of_main_thread() | 
 
 }  // namespace
 
+CoreSet::CoreSet(const std::vector<int>& cpus) {
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof(bits_), bits_.data());
+}
+
 CoreSet CoreSet::of(pid_t thread) {
   CoreSet cores;
   return sched_getaffinity(thread, sizeof(bits_), cores.bits_.data()) == 0 ? cores : all();
@@ -34,6 +38,14 @@ CoreSet CoreSet::all() {
 
 int CoreSet::count() const { return CPU_COUNT_S(sizeof(bits_), bits_.data()); }
 
+std::vector<int> CoreSet::cpus() const {
+  std::vector<int> members;
+  for (int cpu = 0; cpu < static_cast<int>(8 * sizeof(bits_)); ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof(bits_), bits_.data())) members.push_back(cpu);
+  }
+  return members;
+}
+
 void CoreSet::bind(pid_t thread) const {
   if (!CPU_EQUAL_S(sizeof(bits_), bits_.data(), of(thread).bits_.data())) {
     sched_setaffinity(thread, sizeof(bits_), bits_.data());
@@ -46,8 +58,12 @@ CoreSet CoreSet::operator|(const CoreSet& other) const {
   return both;
 }
 
+std::vector<NumaNode> usable_nodes() { return read_topology(cores_of_process().cpus()); }
+
 int usable_cores() {
-  return static_cast<int>(std::min<std::int64_t>(cores_of_process().count(), read_group_limits().cores));
+  std::int64_t cores = 0;
+  for (const NumaNode& node : usable_nodes()) cores += node.cores;
+  return static_cast<int>(std::min(cores, read_group_limits().cores));
 }
 
 ThreadStartScope::ThreadStartScope() {

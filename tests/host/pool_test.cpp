@@ -7,11 +7,15 @@
 
 #include <atomic>
 #include <climits>
+#include <latch>
+#include <numeric>
 #include <thread>
 
 #include "base/thread_pool.h"
 #include "base/threads.h"
 #include "new_process.h"
+#include "scratch_folder.h"
+#include "together.h"
 
 namespace {
 std::atomic<int> threads_left = INT_MAX;
@@ -54,6 +58,7 @@ void expect_the_process_cores(bool has_setting, const std::function<void()>& fir
   first_call();
   EXPECT_EQ(detail::pool_size(), size);
   EXPECT_EQ(threads_named("plait-pool").size(), size - 1);
+  if (detail::usable_nodes().size() > 1) return;  // Each worker may then be bound to one of them.
   for (const auto& worker : threads_named("plait-pool")) EXPECT_EQ(cores_of(worker), all);
 }
 
@@ -75,6 +80,93 @@ TEST(Pool, WorksWithAsManyThreadsAsItCanStart) {
       EXPECT_EQ(status("SigBlk"), blocked);
     });
   }
+}
+
+/// The thread of each task, when each waits until all have started and so none is stolen.
+std::vector<std::thread::id> threads_of_tasks(int count) {
+  std::vector<std::thread::id> threads(count);
+  std::latch started(count);
+  detail::run_tasks(count, [&](int task) {
+    threads[task] = std::this_thread::get_id();
+    started.arrive_and_wait();
+  });
+  return threads;
+}
+
+TEST(Pool, KeepsEachTaskOnItsThread) {
+  in_new_process([] {
+    setenv("PLAIT_THREADS", "19", 1);
+    const std::vector<std::thread::id> all = threads_of_tasks(19);
+    EXPECT_EQ(all[0], std::this_thread::get_id());
+    for (const int count : {19, 2, 7, 19})
+      EXPECT_EQ(threads_of_tasks(count), std::vector(all.begin(), all.begin() + count));
+  });
+}
+
+TEST(Pool, LetsWorkersSleepThatAStepDoesNotNeed) {
+  in_new_process([] {
+    threads_of_tasks(4);
+    const auto sleeps = [] {
+      std::vector<std::string> counts;
+      for (const auto& worker : threads_named("plait-pool")) {
+        while (!status("State", worker).starts_with("S")) std::this_thread::yield();
+        counts.push_back(status("voluntary_ctxt_switches", worker));
+      }
+      return counts;
+    };
+    std::vector<std::string> before;
+    while (before != sleeps()) before = sleeps();
+    for (int step = 0; step < 20; ++step) threads_of_tasks(2);
+    const std::vector<std::string> after = sleeps();
+    EXPECT_EQ(std::inner_product(before.begin(), before.end(), after.begin(), 0, std::plus(), std::not_equal_to()), 1);
+  });
+}
+
+TEST(Pool, GivesWorkersToManyCallersAtOnce) {
+  in_new_process([] {
+    constexpr int callers = 20;
+    setenv("PLAIT_THREADS", "41", 1);
+    // Each caller holds its worker until all have one, and tries again with another if its first was taken.
+    std::latch served(callers);
+    together(callers, [&](int) {
+      const std::thread::id caller = std::this_thread::get_id();
+      for (bool is_served = false; !is_served;) {
+        detail::run_tasks(2, [&](int) {
+          if (std::this_thread::get_id() == caller) return std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          if (!std::exchange(is_served, true)) served.arrive_and_wait();
+        });
+      }
+    });
+    EXPECT_TRUE(served.try_wait());
+  });
+}
+
+/// Two sockets of four cores, whose second hardware threads are numbered after all of the first.
+void describe_two_sockets(const ScratchFolder& root) {
+  for (int cpu = 0; cpu < 16; ++cpu) {
+    const std::string folder = detail::text("sys/devices/system/cpu/cpu", cpu);
+    std::filesystem::create_directories(root.path(folder + "/topology"));
+    std::filesystem::create_directories(root.path(detail::text(folder, "/node", cpu % 2)));
+    root.write(folder + "/topology/thread_siblings_list", detail::text(cpu % 8, ",", cpu % 8 + 8, "\n"));
+  }
+}
+
+TEST(Topology, CountsSiblingsOnceAndFindsTheirNodes) {
+  using Nodes = std::vector<detail::NumaNode>;
+  const ScratchFolder root;
+  EXPECT_EQ(detail::read_topology({0, 1, 9}, root.path()), Nodes({{{0, 1, 9}, 3}}));
+  describe_two_sockets(root);
+  EXPECT_EQ(detail::read_topology({0, 1, 2, 3, 8, 9, 10, 11}, root.path()),
+            Nodes({{{0, 2, 8, 10}, 2}, {{1, 3, 9, 11}, 2}}));
+  EXPECT_EQ(detail::read_topology({3, 11, 13}, root.path()), Nodes({{{3, 11, 13}, 2}}));
+}
+
+TEST(Topology, KeepsNeighbouringThreadsOnOneNode) {
+  const std::vector<detail::NumaNode> nodes = {{{0, 2, 4, 6}, 4}, {{1, 3}, 2}};
+  EXPECT_EQ(detail::nodes_of_threads(nodes, 6), std::vector({0, 0, 0, 0, 1, 1}));
+  EXPECT_EQ(detail::nodes_of_threads(nodes, 9), std::vector({0, 0, 0, 0, 0, 0, 1, 1, 1}));
+  EXPECT_TRUE(detail::nodes_of_threads(nodes, 4).empty());
+  EXPECT_TRUE(detail::nodes_of_threads({nodes[0]}, 4).empty());
 }
 
 }  // namespace
