@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(plait-bench ${sources})
 target_link_libraries(plait-bench PRIVATE plait::plait CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+add_subdirectory(replay)
 if(PLAIT_ONNX)
   target_link_libraries(plait-bench PRIVATE plait::onnx)
 endif()
