@@ -106,6 +106,15 @@ Match gelu(const Value& y) {
   return found ? found : gated(product.factors[1], product.factors[0]);
 }
 
+/// x tanh(softplus(x)).
+Match mish(const Value& y) {
+  return either_way(y, "Mul", [](const Value& x, const Value& gate) -> Match {
+    const Values* curve = made_by(gate, "Tanh");
+    const Values* soft = curve != nullptr ? made_by(curve->front(), "Softplus") : nullptr;
+    return soft != nullptr && same(soft->front(), x) ? Match(x.with(nn::mish(x.stored()))) : std::nullopt;
+  });
+}
+
 /// What `y` is the mean of, if that is over the last axis alone.
 Match averaged(const Value& y) {
   const Values* in = made_by(y, "ReduceMean");
@@ -180,6 +189,7 @@ Match attention(const Value& y) {
 Value with_idioms(const Value& value) {
   if (value.is_sequence() || !is_floating(value.dtype())) return value;
   Match found = gelu(value);
+  if (!found) found = mish(value);
   if (!found) found = layer_norm(value, {});
   if (!found) found = either_way(value, "Add", [](const Value& a, const Value& b) { return layer_norm(a, b); });
   if (!found) found = attention(value);

@@ -200,11 +200,11 @@ void Preparation::forget(std::uint64_t contents) {
   }
 }
 
-std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable, CheapCalls cheap_calls) {
+std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable) {
   std::vector<bool> marks(program.value_count());
   for (std::size_t i = 0; i < stable.size(); ++i) marks[program.parameters()[i]] = stable[i];
   for (const ir::Instruction& instruction : program.instructions()) {
-    if (!is_memory_bound(instruction.op()) && (cheap_calls == nullptr || !cheap_calls(instruction.operation))) continue;
+    if (!is_memory_bound(instruction.op()) && instruction.op() != ir::Op::winograd_filter) continue;
     marks[instruction.result()] =
         std::ranges::all_of(instruction.operands, [&](Value operand) { return marks[operand]; });
   }
@@ -212,9 +212,8 @@ std::vector<bool> stable_values(const ir::Program& program, const std::vector<bo
 }
 
 SplitProgram split_off_preparation(const ir::ProgramPtr& program, const std::vector<bool>& stable,
-                                   FunctionRef<bool(const ir::Instruction&, std::size_t)> is_worth_keeping,
-                                   CheapCalls cheap_calls) {
-  const std::vector<bool> is_stable = stable_values(*program, stable, cheap_calls);
+                                   FunctionRef<bool(const ir::Instruction&, std::size_t)> is_worth_keeping) {
+  const std::vector<bool> is_stable = stable_values(*program, stable);
   const auto is_as_given = [&](Value value) {
     const ir::Instruction* producer = program->producer(value);
     return producer == nullptr ||

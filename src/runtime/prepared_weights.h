@@ -30,12 +30,8 @@ class Contents {
   std::vector<std::weak_ptr<Preparation>> users_;
 };
 
-/// Picks out a back end's own calls that are as cheap as elementwise ops, and have one result.
-using CheapCalls = bool (*)(const ir::Operation&);
-
 /// Which values depend on nothing but stable parameters, through cheap instructions.
-std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable,
-                                CheapCalls cheap_calls = nullptr);
+std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable);
 
 struct SplitProgram {
   /// The original, with the prepared values as further parameters.
@@ -49,8 +45,7 @@ struct SplitProgram {
 /// Takes out of a program the operands that are computed from stable parameters, where `is_worth_keeping` says so of
 /// an instruction and the position of its operand.
 SplitProgram split_off_preparation(const ir::ProgramPtr& program, const std::vector<bool>& stable,
-                                   FunctionRef<bool(const ir::Instruction&, std::size_t)> is_worth_keeping,
-                                   CheapCalls cheap_calls = nullptr);
+                                   FunctionRef<bool(const ir::Instruction&, std::size_t)> is_worth_keeping);
 
 /// The executable of the original, given that of `split.main`. The preparation runs on `device`.
 std::shared_ptr<const Executable> with_preparation(std::shared_ptr<const Executable> main, const SplitProgram& split,

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <plait/plait.h>
 
+#include <algorithm>
 #include <limits>
 #include <string>
 #include <vector>
@@ -45,6 +46,10 @@ TEST(Layers, MatchPlainConvolutionsWithEveryEnding) {
       {{2, 9, 9, 24}, {3, 3, 6, 32}, {.strides = 2, .padding = 1, .groups = 4}, "direct"},
       {{2, 9, 9, 30}, {1, 1, 15, 64}, {.groups = 2}, "direct"},
       {{4, 30, 9}, {5, 9, 16}, {.padding = 2}, "direct"},
+      {{2, 14, 17, 32}, {3, 3, 1, 32}, {.padding = 1, .groups = 32}, "depthwise"},
+      {{3, 15, 40, 21}, {5, 7, 1, 21}, {.strides = 2, .padding = 3, .groups = 21}, "depthwise"},
+      {{1, 6, 5, 700}, {3, 3, 1, 700}, {.padding = 7, .dilations = 3, .groups = 700}, "depthwise"},
+      {{2, 300, 19}, {15, 1, 19}, {.strides = 3, .padding = 7, .groups = 19}, "depthwise"},
       {{2, 5, 6, 7, 4}, {3, 2, 3, 4, 9}, {.padding = 1}, "direct"},
   };
   for (const Case& test : cases) {
@@ -68,7 +73,8 @@ TEST(Layers, MatchPlainConvolutionsWithEveryEnding) {
       if (ending < 4) scale_of_errors = max(abs(right));  // A ceiling lowers the results but not their errors.
       EXPECT_LT((max(abs(compiled(x, residual) - right)) / scale_of_errors).item<double>(), 3e-6);
       const std::string plan = compiled.optimized_program(x, residual);
-      EXPECT_TRUE(mentions(plan, test.kernel) && !mentions(plan, "= kernel of")) << plan;
+      const std::string steps = plan.substr(plan.find("plan, with"));
+      EXPECT_TRUE(mentions(steps, test.kernel) && std::ranges::count(steps, '\n') == 2) << plan;
     }
   }
 }
@@ -137,7 +143,7 @@ TEST(Layers, InLoopsArePackedOnceAndGetOneProductForTheirGradient) {
   });
   EXPECT_LT(error_of(scanned(weights), unrolled(astype(weights, f64))), 1e-5);
   const std::string plan = scanned.optimized_program(weights);
-  EXPECT_TRUE(mentions(plan, "call: direct") && mentions(plan, "lhs_contract=[0, 1]")) << plan;
+  EXPECT_TRUE(mentions(plan, "packed_conv: direct") && mentions(plan, "lhs_contract=[0, 1]")) << plan;
 
   const Variable stable(weights);
   const auto repeated = jit([&](const Tensor& h) {

@@ -1,4 +1,4 @@
-// An infinity or NaN reaches only the outputs of a convolution that depend on it, whichever kernel runs.
+// An infinity, a NaN or an outlier reaches only the outputs of a convolution that depend on it, whichever kernel runs.
 
 #include <limits>
 
@@ -44,6 +44,27 @@ std::string expect_contained(std::int64_t size, std::int64_t channels, std::int6
 TEST(NonFinite, StaysInItsWindowsUnderWinograd) {
   EXPECT_NE(expect_contained(3, 72, 1).find("Winograd"), std::string::npos);
   expect_contained(3, 128, 2);
+}
+
+TEST(Outliers, StayInTheirWindowsUnderWinograd) {
+  const random::Generator seed(2);
+  const Variable filter(random::normal(seed, {3, 3, 64, 64}) * 0.05);
+  const auto convolve = [&](const Tensor& x) { return conv(x, filter.value(), {.padding = 1}); };
+  const auto compiled = jit(convolve);
+  const Tensor noise = random::normal(seed, {1, 13, 14, 64});
+  for (const double background : {1.0, 0.0, 1e-24, 1e20}) {
+    for (int place = 0; place < 13; ++place) {
+      const int row = place, column = place * 5 % 14;
+      const Tensor x = with_element(noise * background, row, column, -1e9 * (background == 0 ? 1 : background));
+      const Tensor is_far =
+          abs(reshape(arange(13), {13, 1, 1}) - row) > 1 || abs(reshape(arange(14), {14, 1}) - column) > 1;
+      for (const Tensor& found : {compiled(x), convolve(x)}) {
+        const Tensor errors = where(is_far, abs(found - convolve(astype(x, f64))), 0);
+        EXPECT_LE(max(errors).item<double>(), 2e-5 * background) << "at " << row << ", " << column;
+      }
+    }
+  }
+  EXPECT_NE(compiled.optimized_program(noise).find("Winograd"), std::string::npos);
 }
 
 TEST(NonFinite, StaysInItsGroup) {

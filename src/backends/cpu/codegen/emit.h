@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backends/cpu/loops/nest.h"
+#include "backends/cpu/target.h"
 #include "plait/base/function_ref.h"
 
 // From a nest to LLVM IR. A value is a scalar or a vector; booleans are `i1`, and 16-bit floats are their bits.
@@ -15,7 +16,7 @@ using IRBuilder = llvm::IRBuilder<>;
 using llvm::Value;
 
 /// Adds the kernel to `module` as the function `name`, and returns its grain.
-std::int64_t emit_kernel(const Nest& nest, const std::string& name, llvm::Module& module);
+std::int64_t emit_kernel(const Nest& nest, const Target& target, const std::string& name, llvm::Module& module);
 
 llvm::Type* register_type(IRBuilder& b, DType dtype);
 Value* emit_constant(IRBuilder& b, std::uint64_t bits, DType dtype);
@@ -32,6 +33,7 @@ struct Lanes {
   /// How many are in use: the first `count`, or as many as `mask` says at run time if there is one.
   int count = 1;
   Value* mask = nullptr;
+  bool has_cheap_masks = false;
 };
 
 /// `buffer[offset + stride * lane + varying[lane]]`. `varying` and `guard` may be null.

@@ -11,7 +11,6 @@
 #include <numeric>
 
 #include "backends/cpu/codegen/emit.h"
-#include "backends/cpu/codegen/kernel.h"
 #include "ir/operation.h"
 #include "plait/base/function_ref.h"
 
@@ -23,8 +22,9 @@ using NodeIds = std::vector<NodeId>;
 
 class LoopEmitter {
  public:
-  LoopEmitter(const Nest& nest, llvm::Function& function)
+  LoopEmitter(const Nest& nest, const Target& target, llvm::Function& function)
       : nest_(nest),
+        target_(target),
         live_(nest.live_nodes()),
         b_(llvm::BasicBlock::Create(function.getContext(), "", &function)),
         function_(function),
@@ -37,12 +37,13 @@ class LoopEmitter {
       roots.push_back(store.value);
       for (const auto& term : store.address.terms) roots.push_back(term.first);
     }
-    const int width = nest_.vectorized && !nest_.order.empty() ? choose_width(nest_.order.back()) : 1;
+    const int width =
+        nest_.vectorized && !nest_.order.empty() ? std::min(choose_width(nest_.order.back()), nest_.most_lanes) : 1;
     loops(nest_.order, width, roots, [&] { emit_stores(); });
     b_.CreateRetVoid();
     llvm::DominatorTree dominators(function_);
     llvm::PromoteMemToReg(accumulators_, dominators);
-    return !nest_.order.empty() && nest_.shared_loop == nest_.order.back() ? width : 1;
+    return width;
   }
 
  private:
@@ -60,9 +61,9 @@ class LoopEmitter {
       if (node.kind >= Kind::constant) widest = std::max(widest, size_of(node.dtype));
       work += node.kind == Kind::apply && ir::is_expensive(node.op) ? 20 : 1;
     }
-    const int native = target().vector_bytes / static_cast<int>(gathers || (widest == 8 && work > 32) ? 4 : widest);
+    const int native = target_.vector_bytes / static_cast<int>(gathers || (widest == 8 && work > 32) ? 4 : widest);
     // A long formula is one chain of latencies, and only interleaved copies of it keep the core busy.
-    const int spare_registers = target().vector_registers / 16;
+    const int spare_registers = target_.vector_registers / 16;
     const int copies = work <= 16    ? (is_fold ? 4 : 2)
                        : work <= 40  ? 2 * spare_registers
                        : work <= 100 ? spare_registers
@@ -122,14 +123,17 @@ class LoopEmitter {
       bound_ &= ~(LoopSet{1} << loop);
       values_ = outside;
     };
-    const bool shared = nest_.shared_loop == loop;
-    Value* begin = shared ? run_time_size(0) : b_.getInt64(0);
-    Value* end = shared ? run_time_size(1) : range.size ? run_time_size(*range.size) : b_.getInt64(range.extent);
+    const auto index = static_cast<int>(std::ranges::find(nest_.shared_loops, loop) - nest_.shared_loops.begin());
+    const bool shared = index < std::ssize(nest_.shared_loops);
+    Value* begin = shared ? run_time_size(2 * index) : b_.getInt64(0);
+    Value* end = shared       ? run_time_size(2 * index + 1)
+                 : range.size ? run_time_size(*range.size)
+                              : b_.getInt64(range.extent);
     if (order.size() > 1 || width == 1) return count(begin, end, 1, iteration);
 
     vector_loop_ = loop;
     Value* last_block = b_.CreateAnd(end, -width);
-    lanes_ = {width, width};
+    lanes_ = {width, width, nullptr, target_.has_cheap_masks};
     if (range.size || range.extent >= width) count(begin, last_block, width, iteration);
     if (range.size) {
       Value* left = b_.CreateVectorSplat(width, b_.CreateTrunc(b_.CreateSub(end, last_block), b_.getInt32Ty()));
@@ -343,6 +347,7 @@ class LoopEmitter {
   }
 
   const Nest& nest_;
+  const Target& target_;
   const std::vector<bool> live_;
   IRBuilder b_;
   llvm::Function& function_;
@@ -357,7 +362,7 @@ class LoopEmitter {
 
 }  // namespace
 
-std::int64_t emit_kernel(const Nest& nest, const std::string& name, llvm::Module& module) {
+std::int64_t emit_kernel(const Nest& nest, const Target& target, const std::string& name, llvm::Module& module) {
   IRBuilder types(module.getContext());
   auto* type = llvm::FunctionType::get(types.getVoidTy(), {types.getPtrTy(), types.getPtrTy()}, false);
   auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
@@ -365,7 +370,7 @@ std::int64_t emit_kernel(const Nest& nest, const std::string& name, llvm::Module
   // Without these, LLVM splits 512-bit vectors in two on Intel cores.
   function->addFnAttr("min-legal-vector-width", "512");
   function->addFnAttr("prefer-vector-width", "512");
-  return LoopEmitter(nest, *function).emit();
+  return LoopEmitter(nest, target, *function).emit();
 }
 
 }  // namespace plait::cpu

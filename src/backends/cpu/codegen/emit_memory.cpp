@@ -8,7 +8,6 @@
 #include <bit>
 
 #include "backends/cpu/codegen/emit.h"
-#include "backends/cpu/codegen/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -87,10 +86,10 @@ void for_each_piece(int count, const auto& visit) {
 }
 
 /// `count` elements in a vector of `width`, whose other lanes are 0.
-Value* load_run(IRBuilder& b, Value* pointer, DType dtype, int count, int width) {
+Value* load_run(IRBuilder& b, Value* pointer, DType dtype, int count, int width, const Lanes& lanes) {
   llvm::Type* element = memory_type(b, dtype);
   if (count == width) return b.CreateAlignedLoad(vector_of(element, width), pointer, alignment(dtype));
-  if (!target().has_cheap_masks || std::has_single_bit(static_cast<unsigned>(count))) {
+  if (!lanes.has_cheap_masks || std::has_single_bit(static_cast<unsigned>(count))) {
     Value* run = llvm::Constant::getNullValue(vector_of(element, width));
     for_each_piece(count, [&](int first, int length) {
       Value* piece = b.CreateAlignedLoad(vector_of(element, length), b.CreateConstGEP1_32(element, pointer, first),
@@ -124,7 +123,7 @@ std::vector<Value*> load_shuffled(IRBuilder& b, const Access& access, int neighb
   const std::int64_t back = std::min<std::int64_t>(reach, 0);
   const int span = static_cast<int>(std::abs(reach)) + neighbours;
   Value* all = load_run(b, address(b, access, b.CreateAdd(access.offset, b.getInt64(back))), access.dtype, span,
-                        static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(span, lanes.width)))));
+                        static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(span, lanes.width)))), lanes);
   if (access.stride == 1) return {all};
   std::vector<Value*> vectors;
   for (int i = 0; i < neighbours; ++i)
@@ -171,7 +170,7 @@ std::vector<Value*> load_by_lane(IRBuilder& b, const Access& access, int neighbo
   const auto load_rows = [&](int length) {
     std::vector<Value*> rows(lanes.width, llvm::Constant::getNullValue(vector_of(element, row)));
     for (int lane = 0; lane < lanes.count; ++lane)
-      rows[lane] = load_run(b, lane_address(lane), access.dtype, length, row);
+      rows[lane] = load_run(b, lane_address(lane), access.dtype, length, row, lanes);
     return llvm::concatenateVectors(b, rows);
   };
   Value* all = nullptr;
@@ -266,7 +265,7 @@ void emit_vector_stores(IRBuilder& b, const Access& access, std::span<Value* con
   const int count = lanes.count * static_cast<int>(stored.size());
   if (lanes.mask != nullptr) {
     b.CreateMaskedStore(all, pointer, alignment(access.dtype), lanes.mask);
-  } else if (!std::has_single_bit(static_cast<unsigned>(count)) && target().has_cheap_masks && stored.size() == 1) {
+  } else if (!std::has_single_bit(static_cast<unsigned>(count)) && lanes.has_cheap_masks && stored.size() == 1) {
     b.CreateMaskedStore(all, pointer, alignment(access.dtype), opaque(b, first_lanes(b, count, lanes.width)));
   } else {
     for_each_piece(count, [&](int first, int length) {

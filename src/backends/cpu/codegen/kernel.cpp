@@ -94,7 +94,7 @@ class Jit {
     llvm::Module module(symbol, context);
     module.setDataLayout(linker_->getDataLayout());
     module.setTargetTriple(linker_->getTargetTriple());
-    const std::int64_t grain = emit_kernel(nest, symbol, module);
+    const std::int64_t grain = emit_kernel(nest, target(), symbol, module);
 
     std::unique_ptr<llvm::TargetMachine> machine = take_machine();
     const auto object = checked(llvm::orc::SimpleCompiler(*machine)(module));

@@ -10,7 +10,7 @@ namespace plait::cpu {
 
 /// The machine code of a nest, which is freed with the last pointer to it.
 struct Kernel {
-  /// `sizes` starts with the range of the shared loop, whose start must be a multiple of `grain`.
+  /// `sizes` starts with the ranges of the shared loops. That of the innermost loop starts at a multiple of `grain`.
   void (*run)(void* const* buffers, const std::int64_t* sizes) = nullptr;
   std::int64_t grain = 1;
 };

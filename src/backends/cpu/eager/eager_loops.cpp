@@ -72,7 +72,7 @@ class Signature {
 struct Grid {
   Grid() {
     nest.order = {nest.add_loop(0, rows_size), nest.add_loop(0, 1)};
-    nest.shared_loop = 1;
+    nest.shared_loops = {1};
   }
 
   Affine address(int buffer, bool moves = true) {

@@ -4,7 +4,6 @@
 
 #include "backends/cpu/execution/plan.h"
 #include "backends/cpu/graph/graph_passes.h"
-#include "backends/cpu/graph/pack_weights.h"
 #include "backends/cpu/graph/tile_batch.h"
 #include "backends/cpu/kernels/view.h"
 #include "backends/cpu/memory/block.h"
@@ -221,7 +220,7 @@ Routine control_routine(const ir::Operation& operation, const Types& operands, c
     case ir::Op::scan: return with_stack_room(operation, scan(operation, operands.size(), results.size()));
     case ir::Op::check: return check(operation, operands);
     default:
-      if (is_layer(operation)) return layer_routine(operation, operands, results[0]);
+
       return native_call(runtime::kernel_of(operation), operands, results,
                          operation.op == ir::Op::call ? "a native kernel" : "");
   }

@@ -6,7 +6,6 @@
 
 #include "backends/cpu/execution/plan.h"
 #include "backends/cpu/graph/graph_passes.h"
-#include "backends/cpu/graph/pack_weights.h"
 #include "backends/cpu/kernels/view.h"
 #include "backends/cpu/memory/host_buffer.h"
 #include "base/float_mode.h"

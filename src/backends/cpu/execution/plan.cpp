@@ -17,12 +17,23 @@ namespace {
 
 void run_step(const Plan::Step& step, void* const* buffers, std::byte* scratch) {
   if (!step.kernel) return step.routine.run(buffers, scratch);
-  if (step.tasks == 1) return step.kernel->run(buffers, std::array<std::int64_t, 2>{0, step.extent}.data());
-  const std::int64_t grain = step.kernel->grain;
-  const std::int64_t blocks = (step.extent + grain - 1) / grain;
-  detail::run_tasks(step.tasks, [&](int task) {
-    const auto bound = [&](int i) { return std::min(blocks * i / step.tasks * grain, step.extent); };
-    step.kernel->run(buffers, std::array{bound(task), bound(task + 1)}.data());
+  if (step.routine.run) {
+    void* const* own = buffers++ + step.first_routine_buffer;
+    if (step.routine.run_in_blocks) {
+      return step.routine.run_in_blocks(own, scratch, [&](const ResultBlock& block) {
+        step.kernel->run(buffers,
+                         std::array{block.first_row, block.end_row, block.first_column, block.end_column}.data());
+      });
+    }
+    step.routine.run(own, scratch);
+  }
+  const Plan::SharedLoop &outer = step.loops[0], &inner = step.loops[1];
+  if (outer.parts * inner.parts == 1)
+    return step.kernel->run(buffers, std::array<std::int64_t, 4>{0, outer.extent, 0, inner.extent}.data());
+  detail::run_tasks(outer.parts * inner.parts, [&](int task) {
+    const int i = task / inner.parts, j = task % inner.parts;
+    step.kernel->run(buffers,
+                     std::array{outer.bound(i), outer.bound(i + 1), inner.bound(j), inner.bound(j + 1)}.data());
   });
 }
 

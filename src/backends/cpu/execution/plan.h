@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -36,16 +38,24 @@ class Plan {
     std::size_t base = 0, offset = 0;
   };
 
+  /// How tasks share a loop of a kernel.
+  struct SharedLoop {
+    std::int64_t extent = 0, grain = 1;
+    int parts = 1;
+
+    std::int64_t blocks() const { return (extent + grain - 1) / grain; }
+    std::int64_t bound(int part) const { return std::min(blocks() * part / parts * grain, extent); }
+  };
+
   struct Step {
     /// The first `outputs` are written.
     std::vector<Address> buffers;
     std::size_t outputs = 1;
-    /// Either a kernel, with the length of its shared loop and the number of tasks for it,
+    /// A step has a kernel, a routine, or both. Then the kernel is the routine's epilogue, and its buffers start at 1.
     std::shared_ptr<const Kernel> kernel;
-    std::int64_t extent = 0;
-    int tasks = 1;
-    /// or a routine.
+    std::array<SharedLoop, 2> loops;
     Routine routine;
+    std::size_t first_routine_buffer = 0;
     Address scratch;
     std::string description;
     StepName name;

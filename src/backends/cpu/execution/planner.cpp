@@ -8,6 +8,7 @@
 #include "backends/cpu/execution/plan.h"
 #include "backends/cpu/kernels/view.h"
 #include "backends/cpu/loops/lower.h"
+#include "base/lists.h"
 #include "plait/base/error.h"
 
 namespace plait::cpu {
@@ -21,11 +22,14 @@ class Planner {
       : program_(program),
         updates_(updates),
         plan_(plan),
-        fusion_(fuse(program)),
+        fusion_(
+            fuse(program, detail::each(updates, [&](const auto& update) { return program.results()[update.result]; }))),
         clusters_(fusion_.clusters),
         arena_base_(program.parameters().size() + program.results().size()),
         addresses_(program.value_count()),
-        last_reader_(program.value_count(), -1) {}
+        last_reader_(program.value_count(), -1) {
+    target_.threads = detail::pool_size();
+  }
 
   void run() {
     place_parameters_and_results();
@@ -130,34 +134,54 @@ class Planner {
     std::vector<const Type*> pointers;
     for (const Type& type : operands) pointers.push_back(&type);
     Plan::Step step;
-    step.routine = is_opaque(instruction.op()) ? control_routine(instruction.operation, operands, results)
-                                               : make_routine(instruction.operation, pointers, results[0]);
+    step.routine = is_in<ir::Family::control, ir::Family::effect>(instruction.op())
+                       ? control_routine(instruction.operation, operands, results)
+                       : make_routine(instruction.operation, pointers, results[0]);
     step.description = text(names(instruction.results), results.empty() ? "" : " = ", instruction.op(),
                             step.routine.note.empty() ? "" : ": ", step.routine.note);
     return step;
   }
 
-  Plan::Step compile_cluster(const Cluster& cluster) const {
-    if (cluster.routine != nullptr) return compile_routine(*cluster.routine);
-    Plan::Step step;
-    if (bytes(cluster.outputs.front()) == 0) {
-      step.routine.run = [](void* const*, std::byte*) {};
-      step.description = text(names(cluster.outputs), " is empty");
-      return step;
-    }
-    const auto [nest, cycles] = lower(program_, fusion_, cluster);
+  /// Gives a step its kernel, and says what that does.
+  std::string add_kernel(const Cluster& cluster, Plan::Step& step) const {
+    std::optional<Lowered> in_blocks;
+    if (step.routine.run_in_blocks)
+      in_blocks = lower_epilogue(program_, fusion_, cluster, step.routine.columns, step.routine.column_grain);
+    if (!in_blocks) step.routine.run_in_blocks = nullptr;
+    const auto [nest, cycles] = in_blocks ? *in_blocks : lower(program_, fusion_, cluster, target_);
     step.kernel = compile_kernel(nest);
-    if (nest.shared_loop) {
-      step.extent = nest.loops()[*nest.shared_loop].extent;
-      const std::int64_t blocks = (step.extent + step.kernel->grain - 1) / step.kernel->grain;
-      step.tasks = detail::task_count(blocks, cycles / static_cast<double>(blocks));
-    }
     ir::Values inputs;
     for (const Cluster::Input& input : cluster.inputs) inputs.push_back(input.value);
-    step.description = text(names(cluster.outputs), " = kernel of ", names(inputs), ": loops");
-    for (const int loop : nest.order) step.description += text(" ", nest.loops()[loop].extent);
-    step.description +=
-        text(nest.vectorized ? "" : " around vector folds", ", in ", step.tasks, step.tasks == 1 ? " task" : " tasks");
+    if (in_blocks) return text(names(cluster.outputs), " = epilogue of ", names(inputs));
+
+    std::int64_t blocks = 1;
+    for (std::size_t i = 0; i < nest.shared_loops.size(); ++i) {
+      const int loop = nest.shared_loops[i];
+      step.loops[i] = {nest.loops()[loop].extent, loop == nest.order.back() ? step.kernel->grain : 1};
+      blocks *= step.loops[i].blocks();
+    }
+    const int tasks = detail::task_count(blocks, cycles / static_cast<double>(blocks));
+    auto& [outer, inner] = step.loops;
+    outer.parts =
+        nest.shared_loops.size() < 2 ? tasks : static_cast<int>(std::min<std::int64_t>(tasks, outer.blocks()));
+    inner.parts = tasks / outer.parts;
+    std::string description = text(names(cluster.outputs), " = kernel of ", names(inputs), ": loops");
+    for (const int loop : nest.order) description += text(" ", nest.loops()[loop].extent);
+    return description + text(nest.vectorized ? "" : " around vector folds", ", in ", outer.parts * inner.parts,
+                              tasks == 1 ? " task" : " tasks");
+  }
+
+  Plan::Step compile_cluster(const Cluster& cluster) const {
+    Plan::Step step;
+    if (cluster.routine != nullptr) {
+      step = compile_routine(*cluster.routine);
+      if (cluster.epilogue) step.description += "; " + add_kernel(*cluster.epilogue, step);
+    } else if (bytes(cluster.outputs.front()) == 0) {
+      step.routine.run = [](void* const*, std::byte*) {};
+      step.description = text(names(cluster.outputs), " is empty");
+    } else {
+      step.description = add_kernel(cluster, step);
+    }
     return step;
   }
 
@@ -183,10 +207,20 @@ class Planner {
       if (last_reader_[input.value] == index && is_temporary(input.value)) dying.push_back(input.value);
     }
     ir::Values unused;
+    // Sums that only an epilogue reads lie where one of its outputs will.
+    const std::optional<Value> sums = cluster.epilogue ? std::optional(cluster.outputs[0]) : std::nullopt;
+    if (sums && last_reader_[*sums] < 0 && !addresses_[*sums]) {
+      const auto fits = [&](Value output) { return bytes(output) == bytes(*sums); };
+      if (const auto host = std::ranges::find_if(cluster.epilogue->outputs, fits);
+          host != cluster.epilogue->outputs.end()) {
+        if (!addresses_[*host]) addresses_[*host] = {arena_base_, arena_.take(bytes(*sums))};
+        addresses_[*sums] = addresses_[*host];
+      }
+    }
     for (const Value output : cluster.outputs) {
       if (addresses_[output]) continue;
-      const auto reused =
-          std::ranges::find_if(dying, [&](Value input) { return may_overwrite(cluster, input, output); });
+      const auto reused = std::ranges::find_if(
+          dying, [&](Value input) { return output != sums && may_overwrite(cluster, input, output); });
       addresses_[output] =
           reused != dying.end() ? address(*reused) : Plan::Address{arena_base_, arena_.take(bytes(output))};
       if (reused != dying.end()) dying.erase(reused);
@@ -200,10 +234,15 @@ class Planner {
     }
 
     ir::Values buffers = cluster.outputs;
+    if (const Cluster* kernel = cluster.routine == nullptr ? &cluster : cluster.epilogue.get()) {
+      for (const Cluster::Input& input : kernel->inputs) buffers.push_back(input.value);
+    }
+    if (sums) {
+      step.first_routine_buffer = buffers.size();
+      buffers.push_back(*sums);
+    }
     if (cluster.routine != nullptr) {
       for (const Value operand : cluster.routine->operands) buffers.push_back(fusion_.source[operand]);
-    } else {
-      for (const Cluster::Input& input : cluster.inputs) buffers.push_back(input.value);
     }
     step.name = name_of(program_, cluster);
     step.outputs = cluster.outputs.size();
@@ -231,6 +270,7 @@ class Planner {
   const ir::Program& program_;
   std::span<const runtime::Update> updates_;
   Plan& plan_;
+  Target target_ = target();
   Fusion fusion_;
   std::vector<Cluster>& clusters_;
   std::size_t arena_base_;

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "backends/cpu/graph/graph_passes.h"
+#include "backends/cpu/kernels/routine.h"
 
 namespace plait::cpu {
 namespace {
@@ -41,6 +42,7 @@ std::optional<Value> expand(ir::Builder& builder, const ir::Operation& operation
   const bool is_depthwise =
       operation.op == Op::conv && conv.groups == filter.back() && conv.groups == builder.type(operands[0]).shape.back();
   if ((conv.groups > 1 && !is_depthwise) || rows[0] > most_products) return std::nullopt;
+  if (has_depthwise_kernel(operation, builder.type(operands[0]), builder.type(operands[1]))) return std::nullopt;
 
   const Shape output = builder.type(operation.op == Op::conv ? builder.add(operation, operands) : operands[1]).shape;
   ir::Values terms = shifted_inputs(builder, conv, operands[0], filter, output);

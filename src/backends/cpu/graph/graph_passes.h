@@ -4,12 +4,20 @@
 #include <vector>
 
 #include "passes/passes.h"
+#include "runtime/prepared_weights.h"
 
 // The CPU's rewrites of whole programs. Each keeps a program's meaning, and is in the file of its name.
 namespace plait::cpu {
 
 /// Runs all of them, in order. `stable` is that of `runtime::CompileOptions`.
 ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable = {});
+
+/// Makes each convolution or matmul on weights a `packed_conv` or a `winograd_conv`, whose filter ordinary instructions
+/// pack. `stable` marks the parameters that are weights, so that packing them is paid for once.
+ir::ProgramPtr pack_weights(const ir::Program& program, const std::vector<bool>& stable);
+/// Takes that packing out of a program, and with it the work on vectors that follow such an op, as batch norm's scale
+/// does.
+runtime::SplitProgram split_off_packing(const ir::ProgramPtr& program, const std::vector<bool>& stable);
 
 /// Makes the checks between two other effects or loops one test. Only if that fails are they done one by one.
 ir::ProgramPtr gather_checks(const ir::ProgramPtr& program);
@@ -18,7 +26,7 @@ ir::ProgramPtr gather_checks(const ir::ProgramPtr& program);
 /// their gradient is one deep product after it, rather than a shallow one added to a carry in each iteration.
 ir::ProgramPtr hoist_loop_weights(const ir::ProgramPtr& program);
 
-/// Writes a convolution with few products for each output, such as a depthwise one or a first layer on grey images, in
+/// Writes a convolution with few products for each output, such as a first layer on grey images, in
 /// elementwise ops. It then fuses with its neighbours, where a library would work on mostly empty tiles.
 ir::ProgramPtr expand_thin_convolutions(const ir::Program& program);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/graph/pack_weights.h"
 #include "base/lists.h"
 #include "ir/control.h"
 #include "passes/passes.h"
@@ -76,11 +75,11 @@ std::vector<Deferred> defer_matmuls(ir::Operation& scan) {
   return deferred;
 }
 
-/// Makes the packed weights of the body's layers further constants.
+/// Makes the packed weights of the body's matmuls further constants.
 void pack_before(ir::Builder& builder, ir::Operation& loop, Values& operands) {
   const std::int64_t constants = loop.integer(Attr::constants);
   const std::vector<bool> stable(constants, true);
-  const auto split = split_off_packing(passes::remove_dead_code(*form_layers(*loop.regions.back(), stable)), stable);
+  const auto split = split_off_packing(passes::remove_dead_code(*pack_weights(*loop.regions.back(), stable)), stable);
   if (!split.prepare) return;
   const Values weights = detail::each(split.weights, [&](std::size_t i) { return operands[i]; });
   const Values packed = builder.splice(*split.prepare, weights);

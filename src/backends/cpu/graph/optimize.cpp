@@ -1,6 +1,6 @@
 #include "backends/cpu/graph/graph_passes.h"
-#include "backends/cpu/graph/pack_weights.h"
 #include "backends/cpu/graph/tile_batch.h"
+#include "backends/cpu/kernels/routine.h"
 #include "backends/cpu/memory/block.h"
 
 namespace plait::cpu {
@@ -16,7 +16,7 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
   p = passes::widen_accumulators(*p, stays_bf16);
   p = expand_transposed_convolutions(*p);
   p = expand_thin_convolutions(*p);
-  p = form_layers(*passes::remove_dead_code(*p), stable);
+  p = pack_weights(*passes::remove_dead_code(*p), stable);
   p = unstride_convolutions(*p);
   p = split_reductions(*p);
   // What fits in the shared cache is quicker to keep, and a few parts of attention fit in a core's own. Tests that

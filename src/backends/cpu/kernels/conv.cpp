@@ -70,57 +70,55 @@ void plain_conv(Op op, const ir::Convolution& conv, const ConvArrays& arrays, vo
 }
 
 /// Each of the three is one product of two of the matrices [pixels, inputs], [inputs, outputs] and [pixels, outputs].
-Routine pointwise_routine(Op op, const Layer& layer, DType dtype) {
-  const Type input{dtype, {layer.pixels(), layer.inputs()}};
-  const Type filter{dtype, {layer.inputs(), layer.outputs()}};
-  const Type output{dtype, {layer.pixels(), layer.outputs()}};
+Routine pointwise_routine(Op op, const ConvShape& shape, DType dtype) {
+  const Type input{dtype, {shape.pixels(), shape.inputs()}};
+  const Type filter{dtype, {shape.inputs(), shape.outputs()}};
+  const Type output{dtype, {shape.pixels(), shape.outputs()}};
   if (op == Op::conv) return dot_routine(ir::dot({{1}, {0}}), std::array{&input, &filter});
   if (op == Op::conv_input_grad) return dot_routine(ir::dot({{1}, {1}}), std::array{&output, &filter});
   return dot_routine(ir::dot({{0}, {0}}), std::array{&input, &output});
 }
 
 /// The transpose of a convolution of stride 1 is one from its output to its input, with the filter turned round.
-Layer turned_round(Layer layer) {
-  std::swap(layer.input, layer.output);
-  for (int axis = 0; axis < layer.window.size(); ++axis)
-    layer.conv.low[axis] = layer.window[axis] - 1 - layer.conv.low[axis];
-  return layer;
+ConvShape turned_round(ConvShape shape) {
+  std::swap(shape.input, shape.output);
+  for (int axis = 0; axis < shape.window.size(); ++axis)
+    shape.conv.low[axis] = shape.window[axis] - 1 - shape.conv.low[axis];
+  return shape;
 }
 
 /// For a filter that may differ in each call.
-Routine unprepared_winograd(Layer layer, bool is_turned) {
-  layer.winograd = true;
-  layer.panel = choose_panel(layer);
-  const Routine transform = winograd_filter_routine(layer);
-  const Routine convolve = winograd_routine(layer);
-  const Shape filter = {9, layer.inputs(), layer.outputs()};
-  const std::size_t points_bytes = 36 * layer.inputs() * layer.panels() * layer.panel * sizeof(float);
-  return {[=](void* const* buffers, std::byte* scratch) {
-            std::byte* points = scratch + convolve.scratch_bytes;
-            void* taps = buffers[2];
-            if (is_turned) {
-              const std::int64_t tap = filter[1] * filter[2];
-              taps = points + round_to_line(points_bytes);
-              copy_view(filter, sizeof(float), taps, {0, row_major_strides(filter)}, buffers[2],
-                        {8 * tap, {-tap, 1, filter[1]}});
-            }
-            transform.run(std::array<void*, 2>{points, taps}.data(), nullptr);
-            convolve.run(std::array<void*, 4>{buffers[0], buffers[1], points, nullptr}.data(), scratch);
-          },
-          convolve.scratch_bytes + round_to_line(points_bytes) + (is_turned ? filter.product() * sizeof(float) : 0),
-          convolve.note};
+Routine unprepared_winograd(ConvShape shape, bool is_turned) {
+  shape.winograd = true;
+  shape.panel = choose_panel(shape);
+  const Routine transform = winograd_filter_routine(shape);
+
+  const Shape filter = {9, shape.inputs(), shape.outputs()};
+  const std::size_t points_bytes = round_to_line(36 * shape.inputs() * shape.panels() * shape.panel * sizeof(float));
+  const std::size_t turned_bytes = is_turned ? filter.product() * sizeof(float) : 0;
+  return winograd_routine(shape).after(points_bytes + turned_bytes, [=](void* const* buffers, std::byte* points) {
+    void* taps = buffers[2];
+    if (is_turned) {
+      const std::int64_t tap = filter[1] * filter[2];
+      taps = points + points_bytes;
+      copy_view(filter, sizeof(float), taps, {0, row_major_strides(filter)}, buffers[2],
+                {8 * tap, {-tap, 1, filter[1]}});
+    }
+    transform.run(std::array<void*, 2>{points, taps}.data(), nullptr);
+    return std::array<void*, 3>{buffers[0], buffers[1], points};
+  });
 }
 
-Routine filter_grad_routine(Layer layer) {
+Routine filter_grad_routine(ConvShape shape) {
   // A tile saves products for each of its pixels that exists, and its transforms cost as much as 40 more channels.
-  const auto products = static_cast<double>(layer.inputs() * layer.outputs());
-  const double transforms = 40.0 * static_cast<double>(layer.inputs() + layer.outputs());
-  layer.is_filter_grad = true;
-  layer.winograd =
-      layer.suits_winograd() && 4 * (static_cast<double>(layer.tiles()) * (products + transforms) + 8 * products) <
-                                    static_cast<double>(layer.pixels()) * products;
-  layer.panel = choose_panel(layer);
-  return layer.winograd ? winograd_filter_grad_routine(layer) : direct_filter_grad_routine(layer);
+  const auto products = static_cast<double>(shape.inputs() * shape.outputs());
+  const double transforms = 40.0 * static_cast<double>(shape.inputs() + shape.outputs());
+  shape.is_filter_grad = true;
+  shape.winograd =
+      shape.suits_winograd() && 4 * (static_cast<double>(shape.tiles()) * (products + transforms) + 8 * products) <
+                                    static_cast<double>(shape.pixels()) * products;
+  shape.panel = choose_panel(shape);
+  return shape.winograd ? winograd_filter_grad_routine(shape) : direct_filter_grad_routine(shape);
 }
 
 ConvArrays arrays_of(Op op, ir::OperandTypes operands, const Type& result) {
@@ -131,7 +129,7 @@ ConvArrays arrays_of(Op op, ir::OperandTypes operands, const Type& result) {
   return {first, result.shape, second, 1, 0, 2, result.dtype};
 }
 
-Layer layer_of(const ir::Operation& operation, const ConvArrays& arrays) {
+ConvShape shape_of(const ir::Operation& operation, const ConvArrays& arrays) {
   return {arrays.input, arrays.output, arrays.filter.slice(0, arrays.filter.size() - 2),
           ir::Convolution::of(operation)};
 }
@@ -139,30 +137,57 @@ Layer layer_of(const ir::Operation& operation, const ConvArrays& arrays) {
 }  // namespace
 
 bool conv_gains_from_bf16(const ir::Operation& operation, ir::OperandTypes operands, const Type& result) {
-  const Layer layer = layer_of(operation, arrays_of(operation.op, operands, result));
-  for (int axis = 0; axis < layer.window.size(); ++axis) {
-    if (std::max(layer.conv.low[axis], layer.conv.high[axis]) >= layer.window[axis]) return false;
+  const ConvShape shape = shape_of(operation, arrays_of(operation.op, operands, result));
+  for (int axis = 0; axis < shape.window.size(); ++axis) {
+    if (std::max(shape.conv.low[axis], shape.conv.high[axis]) >= shape.window[axis]) return false;
   }
-  return layer.conv.groups == 1 && layer.conv.dilations.product() == 1 &&
-         std::min(layer.inputs(), layer.outputs()) >= 32 && layer.pixels() >= 128 && !winograd_is_faster(layer, false);
+  return shape.conv.groups == 1 && shape.conv.dilations.product() == 1 &&
+         std::min(shape.inputs(), shape.outputs()) >= 32 && shape.pixels() >= 128 && !winograd_is_faster(shape, false);
+}
+
+bool has_depthwise_kernel(const ir::Operation& operation, const Type& input, const Type& filter) {
+  const std::int64_t channels = input.shape.back();
+  return operation.op == Op::conv && input.dtype == f32 && input.rank() <= 4 && channels >= tile_width().lanes &&
+         operation.integer(ir::Attr::groups) == channels && filter.shape.back() == channels;
+}
+
+Routine packed_routine(const ir::Operation& operation, ir::OperandTypes operands, const Type& result) {
+  const Shape& input = operands[0]->shape;
+  if (operation.op == Op::winograd_filter) {
+    return winograd_filter_routine(
+        {.input = {input[2]}, .output = {input[3]}, .panel = tile_width().lanes * tile_width().vectors});
+  }
+  ConvShape shape{.input = input,
+                  .output = result.shape,
+                  .window = operation.dims(ir::Attr::window),
+                  .conv = ir::Convolution::of(operation),
+                  .winograd = operation.op == Op::winograd_conv,
+                  .merged_groups = operation.integer(ir::Attr::merged_groups)};
+  if (shape.window.empty()) {
+    shape.input = {shape.pixels(), shape.inputs()};
+    shape.output = {shape.pixels(), shape.outputs()};
+  }
+  shape.panel = choose_panel(shape);
+  return shape.winograd ? winograd_routine(shape) : direct_routine(shape);
 }
 
 Routine conv_routine(const ir::Operation& operation, ir::OperandTypes operands, const Type& result) {
   const ConvArrays arrays = arrays_of(operation.op, operands, result);
-  const Layer layer = layer_of(operation, arrays);
-  if (layer.conv.groups == 1 && layer.is_pointwise()) return pointwise_routine(operation.op, layer, result.dtype);
+  const ConvShape shape = shape_of(operation, arrays);
+  if (shape.conv.groups == 1 && shape.is_pointwise()) return pointwise_routine(operation.op, shape, result.dtype);
   if (result.dtype == bf16) return onednn_conv(operation, arrays);
+  if (has_depthwise_kernel(operation, *operands[0], *operands[1])) return depthwise_routine(shape);
   if (result.dtype == f32) {
-    if (layer.conv.groups == 1 && operation.op == Op::conv_filter_grad) return filter_grad_routine(layer);
+    if (shape.conv.groups == 1 && operation.op == Op::conv_filter_grad) return filter_grad_routine(shape);
     const bool is_turned = operation.op == Op::conv_input_grad;
-    if (const Layer forward = is_turned ? turned_round(layer) : layer;
-        layer.conv.groups == 1 && winograd_is_faster(forward, false))
+    if (const ConvShape forward = is_turned ? turned_round(shape) : shape;
+        shape.conv.groups == 1 && winograd_is_faster(forward, false))
       return unprepared_winograd(forward, is_turned);
     Routine routine = onednn_conv(operation, arrays);
     return is_reference(routine) ? conv_by_taps(operation, arrays) : routine;
   }
   return with_element_type(result.dtype, [&]<class T>(std::type_identity<T>) {
-    return Routine{[=, op = operation.op, conv = layer.conv](void* const* buffers, std::byte*) {
+    return Routine{[=, op = operation.op, conv = shape.conv](void* const* buffers, std::byte*) {
       std::fill_n(static_cast<T*>(buffers[0]), result.size(), 0);
       plain_conv<T>(op, conv, arrays, buffers);
     }};

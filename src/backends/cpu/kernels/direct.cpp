@@ -1,4 +1,4 @@
-// A layer as one matrix product. A convolution's rows are its windows, copied side by side a block at a time.
+// A convolution as one matmul, whose rows are its windows, copied side by side a block at a time.
 
 #include <algorithm>
 #include <array>
@@ -14,15 +14,15 @@ namespace {
 /// Copies windows to rows. A window is a list of runs: taps that are side by side both in the image and in the row.
 class WindowCopier {
  public:
-  explicit WindowCopier(const Layer& layer)
-      : layer_(layer), strides_(row_major_strides(layer.input)), last_(layer.window.size() - 1) {
+  explicit WindowCopier(const ConvShape& shape)
+      : layer_(shape), strides_(row_major_strides(shape.input)), last_(shape.window.size() - 1) {
     if (last_ < 0) return;
-    taps_in_run_ = layer.conv.dilations[last_] == 1 ? layer.window[last_] : 1;
-    const Dims tap_strides = row_major_strides(layer.window);
-    for (std::int64_t tap = 0; tap < layer.window.product(); tap += taps_in_run_) {
+    taps_in_run_ = shape.conv.dilations[last_] == 1 ? shape.window[last_] : 1;
+    const Dims tap_strides = row_major_strides(shape.window);
+    for (std::int64_t tap = 0; tap < shape.window.product(); tap += taps_in_run_) {
       std::array<std::int64_t, 3>& start = runs_.emplace_back();
       for (int axis = 0; axis <= last_; ++axis)
-        start[axis] = tap / tap_strides[axis] % layer.window[axis] * layer.conv.dilations[axis] - layer.conv.low[axis];
+        start[axis] = tap / tap_strides[axis] % shape.window[axis] * shape.conv.dilations[axis] - shape.conv.low[axis];
     }
   }
 
@@ -70,7 +70,7 @@ class WindowCopier {
     }
   }
 
-  Layer layer_;
+  ConvShape layer_;
   Dims strides_;
   int last_;
   std::int64_t taps_in_run_ = 1;
@@ -78,96 +78,97 @@ class WindowCopier {
   std::vector<std::array<std::int64_t, 3>> runs_;
 };
 
-/// The weights of 0 between joined groups make NaN of another group's infinity or NaN. This computes such outputs of
+/// The weights of 0 between merged groups make NaN of another group's infinity or NaN. This computes such outputs of
 /// one panel again, from their own group's part of the block's `windows`.
-void separate_groups(const Layer& layer, void* const* buffers, const Partition::Block& block, std::int64_t panel,
+void separate_groups(const ConvShape& shape, void* const* buffers, const Partition::Block& block, std::int64_t panel,
                      const float* windows) {
-  const std::int64_t column = panel * layer.panel;
-  float* result = static_cast<float*>(buffers[0]) + block.first * layer.outputs() + column;
-  if (!has_nan(result, layer.outputs(), block.rows, layer.columns(panel))) return;
-  const Epilogue epilogue = layer.epilogue(buffers).at(block.first * layer.outputs(), column);
-  const std::int64_t taps = layer.window.product();
-  const std::int64_t inputs = layer.inputs_in_group();
-  const std::int64_t own_inputs = inputs / layer.joined_groups;
-  for (std::int64_t j = 0; j < layer.columns(panel); ++j) {
-    const std::int64_t first = layer.joined_group(column + j) * own_inputs;
-    const float* weights = static_cast<const float*>(buffers[2]) + (panel * taps * inputs + first) * layer.panel + j;
+  const std::int64_t column = panel * shape.panel;
+  float* result = static_cast<float*>(buffers[0]) + block.first * shape.outputs() + column;
+  if (!has_nan(result, shape.outputs(), block.rows, shape.columns(panel))) return;
+  const std::int64_t lanes = tile_width().lanes;
+  const std::int64_t taps = shape.window.product();
+  const std::int64_t inputs = shape.inputs_in_group();
+  const std::int64_t own_inputs = inputs / shape.merged_groups;
+  for (std::int64_t j = 0; j < shape.columns(panel); ++j) {
+    const std::int64_t first = shape.merged_group(column + j) * own_inputs;
+    const float* weights =
+        static_cast<const float*>(buffers[2]) + ((column + j) / lanes * taps * inputs + first) * lanes + j % lanes;
     for (std::int64_t row = 0; row < block.rows; ++row) {
-      const std::int64_t at = row * layer.outputs() + j;
+      const std::int64_t at = row * shape.outputs() + j;
       if (!std::isnan(result[at])) continue;
-      const float* window = windows + row * taps * layer.inputs() + layer.first_input(panel) + first;
+      const float* window = windows + row * taps * shape.inputs() + shape.first_input(panel) + first;
       float sum = 0;
       for (std::int64_t tap = 0; tap < taps; ++tap) {
         for (std::int64_t i = 0; i < own_inputs; ++i)
-          sum += window[tap * layer.inputs() + i] * weights[(tap * inputs + i) * layer.panel];
+          sum += window[tap * shape.inputs() + i] * weights[(tap * inputs + i) * lanes];
       }
-      sum += epilogue.bias[j];
-      if (epilogue.scale != nullptr) sum = sum * epilogue.scale[j] + epilogue.shift[j];
-      if (epilogue.residual != nullptr) sum += epilogue.residual[at];
-      result[at] = epilogue.relu ? std::clamp(sum, 0.0F, epilogue.ceiling) : sum;
+      result[at] = sum;
     }
   }
 }
 
-double cycles_of(const Layer& layer, std::int64_t depth) {
-  return static_cast<double>(std::max<std::int64_t>(layer.pixels(), 4) * depth * layer.panels() * layer.panel) / 24;
+double cycles_of(const ConvShape& shape, std::int64_t depth) {
+  return static_cast<double>(std::max<std::int64_t>(shape.pixels(), 4) * depth * shape.panels() * shape.panel) / 24;
 }
 
 }  // namespace
 
-Routine direct_routine(const Layer& layer) {
-  const std::int64_t row_size = layer.window.product() * layer.inputs();
-  const std::int64_t depth = row_size / layer.conv.groups;
-  const std::int64_t outputs = layer.outputs();
-  const bool copies = !layer.is_pointwise();
+Routine direct_routine(const ConvShape& shape) {
+  const std::int64_t row_size = shape.window.product() * shape.inputs();
+  const std::int64_t depth = row_size / shape.conv.groups;
+  const std::int64_t outputs = shape.outputs();
+  const bool copies = !shape.is_pointwise();
   // A block of rows takes about a quarter of a second-level cache, but enough of them to pay for reading the weights.
-  const Partition partition(layer, layer.pixels(), std::clamp<std::int64_t>((1 << 16) / row_size, 66, 240),
-                            cycles_of(layer, depth));
+  const Partition partition(shape, shape.pixels(), std::clamp<std::int64_t>((1 << 16) / row_size, 66, 240),
+                            cycles_of(shape, depth));
   // A group's inputs are side by side only within a tap.
-  const std::int64_t step = layer.conv.groups > 1 ? layer.inputs_in_group() : (depth + depth / 384) / (depth / 384 + 1);
+  const std::int64_t step = shape.conv.groups > 1 ? shape.inputs_in_group() : (depth + depth / 384) / (depth / 384 + 1);
 
-  const WindowCopier copy_windows(layer);
-  const auto run_task = [=](int task, void* const* buffers, float* windows) {
+  const WindowCopier copy_windows(shape);
+  const std::int64_t lanes = tile_width().lanes;
+  const auto run_task = [=](int task, void* const* buffers, float* windows, Epilogue epilogue) {
     partition.for_each_block(task, [&](const Partition::Block& block) {
       const auto* input = static_cast<const float*>(buffers[1]);
       if (copies) copy_windows(input, block.first, block.rows, windows, row_size);
       const float* rows = copies ? windows : input + block.first * row_size;
       for (std::int64_t panel = block.first_panel; panel < block.end_panel; ++panel) {
-        const std::int64_t column = panel * layer.panel;
+        const std::int64_t column = panel * shape.panel;
+        const float* strips = static_cast<const float*>(buffers[2]) + column * depth;
         for (std::int64_t k = 0; k < depth; k += step) {
-          multiply_packed(
-              {.result = static_cast<float*>(buffers[0]) + block.first * outputs + column,
-               .result_stride = outputs,
-               .lhs = rows + k * layer.conv.groups + layer.first_input(panel),
-               .lhs_stride = row_size,
-               .panel = static_cast<const float*>(buffers[2]) + (panel * depth + k) * layer.panel,
-               .panel_width = layer.panel,
-               .rows = block.rows,
-               .depth = std::min(step, depth - k),
-               .columns = layer.columns(panel),
-               .adds = k > 0,
-               .epilogue = k + step < depth ? Epilogue() : layer.epilogue(buffers).at(block.first * outputs, column)});
+          multiply_packed({.result = static_cast<float*>(buffers[0]) + block.first * outputs + column,
+                           .result_stride = outputs,
+                           .lhs = rows + k * shape.conv.groups + shape.first_input(panel),
+                           .lhs_stride = row_size,
+                           .panel = strips + k * lanes,
+                           .panel_step = lanes,
+                           .vector_gap = depth * lanes,
+                           .rows = block.rows,
+                           .depth = std::min(step, depth - k),
+                           .columns = shape.columns(panel),
+                           .next_panel = strips + (k + step < depth ? (k + step) * lanes : shape.panel * depth),
+                           .adds = k > 0});
         }
-        if (layer.joined_groups > 1) separate_groups(layer, buffers, block, panel, rows);
+        if (shape.merged_groups > 1) separate_groups(shape, buffers, block, panel, rows);
+        epilogue({block.first, block.first + block.rows, column, column + shape.columns(panel)});
       }
     });
   };
-  return partition.routine(layer, "direct", copies ? partition.rows_in_block() * row_size : 0, run_task);
+  return partition.routine(shape, "direct", copies ? partition.rows_in_block() * row_size : 0, run_task);
 }
 
-Routine direct_filter_grad_routine(const Layer& layer) {
-  const std::int64_t depth = layer.window.product() * layer.inputs();
-  const std::int64_t outputs = layer.outputs();
+Routine direct_filter_grad_routine(const ConvShape& shape) {
+  const std::int64_t depth = shape.window.product() * shape.inputs();
+  const std::int64_t outputs = shape.outputs();
   // The product reads down the windows, so they lie in different cache sets.
   const Matrices transposed{0, 1, odd_lines(depth)};
   const std::int64_t most_rows = block_depth(depth, transposed, sizeof(float));
   const std::int64_t panel_floats = panel_bytes(most_rows) / sizeof(float);
-  const Partition partition(layer, layer.pixels(), most_rows, cycles_of(layer, depth));
-  const WindowCopier copy_windows(layer);
+  const Partition partition(shape, shape.pixels(), most_rows, cycles_of(shape, depth));
+  const WindowCopier copy_windows(shape);
   const auto add_block = [=](const Partition::Block& block, void* const* buffers, float* filter, float* scratch) {
     float* windows = scratch + panel_floats;
     copy_windows(static_cast<const float*>(buffers[1]), block.first, block.rows, windows, transposed.column_stride);
-    const std::int64_t column = block.first_panel * layer.panel;
+    const std::int64_t column = block.first_panel * shape.panel;
     multiply_part({.result = filter + column,
                    .result_stride = outputs,
                    .lhs = windows,
@@ -176,11 +177,11 @@ Routine direct_filter_grad_routine(const Layer& layer) {
                    .rhs_layout = {0, outputs, 1},
                    .rows = depth,
                    .depth = block.rows,
-                   .columns = std::min(block.end_panel * layer.panel, outputs) - column,
+                   .columns = std::min(block.end_panel * shape.panel, outputs) - column,
                    .scratch = scratch,
                    .adds = !block.is_first});
   };
-  return partition.summing_routine(layer, "direct", panel_floats + partition.rows_in_block() * transposed.column_stride,
+  return partition.summing_routine(shape, "direct", panel_floats + partition.rows_in_block() * transposed.column_stride,
                                    add_block);
 }
 

@@ -152,12 +152,10 @@ Routine dot_routine(const ir::Operation& operation, ir::OperandTypes operands) {
   Routine multiply = choose_kernel(product, left.dtype);
   const std::size_t copies = lhs.copy_bytes() + rhs.copy_bytes();
   if (copies == 0) return multiply;
-  return {[=](void* const* buffers, std::byte* scratch) {
-            const std::array prepared = {buffers[0], lhs.prepare(buffers[1], scratch),
-                                         rhs.prepare(buffers[2], scratch + lhs.copy_bytes())};
-            multiply.run(prepared.data(), scratch + copies);
-          },
-          copies + multiply.scratch_bytes, multiply.note};
+  return multiply.after(copies, [=](void* const* buffers, std::byte* scratch) {
+    return std::array{buffers[0], lhs.prepare(buffers[1], scratch),
+                      rhs.prepare(buffers[2], scratch + lhs.copy_bytes())};
+  });
 }
 
 }  // namespace plait::cpu

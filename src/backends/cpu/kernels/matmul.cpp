@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/matmul.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 
 #include "backends/cpu/eager/eager_loops.h"
@@ -49,7 +50,8 @@ Sharing share(const Matmul& p, std::size_t element_size) {
 }
 
 template <class T>
-void run_task(const Matmul& p, const Sharing& sharing, int task, T* result, void* const* buffers, T* scratch) {
+void run_task(const Matmul& p, const Sharing& sharing, int task, T* result, void* const* buffers, T* scratch,
+              Epilogue epilogue) {
   const std::int64_t begin = sharing.bound(task);
   const std::int64_t length = sharing.bound(task + 1) - begin;
   MatmulPart<T> part{result,
@@ -77,7 +79,21 @@ void run_task(const Matmul& p, const Sharing& sharing, int task, T* result, void
     case Axis::depth: move_on(begin, 0, p.lhs.column_stride, p.rhs.row_stride), part.depth = length; break;
     case Axis::columns: move_on(begin, 1, 0, p.rhs.column_stride), part.columns = length; break;
   }
-  for (multiply_part(part); --matrices > 0; multiply_part(part)) next_matrices(1);
+  const auto multiply = [&] {
+    if (sharing.axis == Axis::depth && sharing.tasks > 1) return multiply_part(part);
+    const std::int64_t blocks = (part.rows + block_rows - 1) / block_rows;
+    const std::int64_t height = ((part.rows + blocks - 1) / blocks + tile_rows - 1) / tile_rows * tile_rows;
+    for (std::int64_t row = 0; row < part.rows; row += height) {
+      MatmulPart<T> block = part;
+      block.result += row * p.columns;
+      block.lhs += row * p.lhs.row_stride;
+      block.rows = std::min(height, part.rows - row);
+      multiply_part(block);
+      const auto [first_row, first_column] = std::div(block.result - result, p.columns);
+      epilogue({first_row, first_row + block.rows, first_column, first_column + block.columns});
+    }
+  };
+  for (multiply(); --matrices > 0; multiply()) next_matrices(1);
 }
 
 template <class T>
@@ -87,17 +103,20 @@ Routine make(const Matmul& product) {
   const int partials = sharing.axis == Axis::depth ? sharing.tasks - 1 : 0;
   const std::size_t each = panel_bytes(std::min(product.depth, block_depth(product.rows, product.lhs, sizeof(T))));
   const auto add = partials > 0 ? std::optional(RowCombiner(ir::Op::add, dtype_of<T>)) : std::nullopt;
-  return {[=](void* const* buffers, std::byte* scratch) {
-            T* result = static_cast<T*>(buffers[0]);
-            T* partial = reinterpret_cast<T*>(scratch + sharing.tasks * each);
-            detail::run_tasks(sharing.tasks, [&](int task) {
-              run_task(product, sharing, task, partials > 0 && task > 0 ? partial + (task - 1) * size : result, buffers,
-                       reinterpret_cast<T*>(scratch + task * each));
-            });
-            for (int i = 0; add && i < partials; ++i) (*add)(result, result, partial + i * size, size);
-          },
-          sharing.tasks * each + partials * size * sizeof(T),
-          detail::text("tiles, in ", sharing.tasks, sharing.tasks == 1 ? " task" : " tasks")};
+  const auto run = [=](void* const* buffers, std::byte* scratch, Epilogue epilogue) {
+    T* result = static_cast<T*>(buffers[0]);
+    T* partial = reinterpret_cast<T*>(scratch + sharing.tasks * each);
+    detail::run_tasks(sharing.tasks, [&](int task) {
+      run_task(product, sharing, task, partials > 0 && task > 0 ? partial + (task - 1) * size : result, buffers,
+               reinterpret_cast<T*>(scratch + task * each), epilogue);
+    });
+    if (!add) return;
+    for (int i = 0; i < partials; ++i) (*add)(result, result, partial + i * size, size);
+    epilogue({0, product.rows, 0, product.columns});
+  };
+  return Routine::in_blocks(product.columns, sharing.axis == Axis::columns ? sharing.grain : 64, run,
+                            sharing.tasks * each + partials * size * sizeof(T),
+                            detail::text("tiles, in ", sharing.tasks, sharing.tasks == 1 ? " task" : " tasks"));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "backends/cpu/kernels/routine.h"
 
@@ -38,49 +37,25 @@ struct MatmulPart {
 void multiply_part(const MatmulPart<float>& part);
 void multiply_part(const MatmulPart<double>& part);
 
-/// What happens to a sum on its way to memory: `(sum + bias) * scale + shift + residual`, and a ReLU. `residual` is
-/// laid out as the result is. The scale is not folded into the weights, since that could overflow where the result
-/// fits.
-struct Epilogue {
-  const float* bias = nullptr;
-  /// Both or neither.
-  const float* scale = nullptr;
-  const float* shift = nullptr;
-  const float* residual = nullptr;
-  bool relu = false;
-  /// Applied after a ReLU.
-  float ceiling = std::numeric_limits<float>::infinity();
-
-  /// The same from an element on, given as the start of its row and its column.
-  Epilogue at(std::int64_t row_start, std::int64_t column) const {
-    const auto moved = [](const float* first, std::int64_t by) { return first != nullptr ? first + by : nullptr; };
-    return {moved(bias, column),
-            moved(scale, column),
-            moved(shift, column),
-            moved(residual, row_start + column),
-            relu,
-            ceiling};
-  }
-};
-
-/// Rows times one panel of weights, [depth, panel_width], which is followed in memory by the next to be used.
+/// Rows times a panel of the right side that needs no copy. Step k of the panel's vector v is at
+/// `panel + k * panel_step + v * vector_gap`.
 struct PackedMatmul {
   float* result;
   std::int64_t result_stride;
   const float* lhs;
   std::int64_t lhs_stride;
   const float* panel;
-  std::int64_t panel_width, rows, depth, columns;
+  std::int64_t panel_step, vector_gap, rows, depth, columns;
+  /// The panel that will be used after this call's last, to fetch meanwhile.
+  const float* next_panel;
   /// Whether the result already holds part of the sum.
   bool adds = false;
-  /// Skipped if it has no bias.
-  Epilogue epilogue;
-  /// So many products in a row, with the next panel each, whose rows and results are these distances apart.
-  std::int64_t count = 1, lhs_distance = 0, result_distance = 0;
-  /// The distance between a row's factors, and the room between one panel and the next.
-  std::int64_t lhs_step = 1, panel_gap = 0;
+  /// So many matmuls in a row, whose parts are these distances apart.
+  std::int64_t count = 1, lhs_distance = 0, panel_distance = 0, result_distance = 0;
+  /// The distance between a row's factors.
+  std::int64_t lhs_step = 1;
 };
-void multiply_packed(const PackedMatmul& product);
+void multiply_packed(const PackedMatmul& matmul);
 
 /// Whether any of `rows` by `columns` floats is NaN.
 bool has_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns);

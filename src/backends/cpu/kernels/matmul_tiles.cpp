@@ -32,13 +32,12 @@ struct Tiles {
     const T* lhs;
     std::int64_t lhs_row, lhs_step;
     const T* panel;
-    std::int64_t panel_step;
+    std::int64_t panel_step, vector_gap;
     std::int64_t depth, last_lanes;
     bool adds;
     /// Memory to fetch meanwhile: at each step, one place for each vector, `ahead_gap` apart.
     const T* ahead;
     std::int64_t ahead_step, ahead_gap;
-    Epilogue epilogue;
   };
 
   template <int Rows, int Vectors>
@@ -55,11 +54,10 @@ struct Tiles {
     for (std::int64_t k = tile.depth; k > 0;
          --k, lhs += tile.lhs_step, panel += tile.panel_step, ahead += tile.ahead_step) {
       HWY_UNROLL(4)
-      for (int v = 0; v < (Rows > 4 ? (Vectors + 1) / 2 : Vectors); ++v)
-        __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
+      for (int v = 0; v < Vectors; ++v) __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
       Vector right[Vectors];
       HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, panel + v * lanes);
+      for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, panel + v * tile.vector_gap);
       HWY_UNROLL(6)
       for (int r = 0; r < Rows; ++r) {
         const Vector left = hn::Set(tag, lhs[r * tile.lhs_row]);
@@ -76,36 +74,15 @@ struct Tiles {
 
   template <bool Whole, int Rows, int Vectors>
   static HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Tile& tile) {
-    const auto add_from = [&](const T* memory, std::int64_t row_stride) HWY_ATTR __attribute__((always_inline)) {
+    if (tile.adds) {
       HWY_UNROLL(6)
       for (int r = 0; r < Rows; ++r) {
         HWY_UNROLL(4)
         for (int v = 0; v < Vectors; ++v) {
-          const T* place = memory + r * row_stride + v * lanes;
-          sums[r][v] = hn::Add(
-              sums[r][v], Whole || v + 1 < Vectors ? hn::LoadU(tag, place) : hn::LoadN(tag, place, tile.last_lanes));
+          const T* earlier = tile.result + r * tile.result_stride + v * lanes;
+          sums[r][v] = hn::Add(sums[r][v], Whole || v + 1 < Vectors ? hn::LoadU(tag, earlier)
+                                                                    : hn::LoadN(tag, earlier, tile.last_lanes));
         }
-      }
-    };
-    if (tile.adds) add_from(tile.result, tile.result_stride);
-    if constexpr (std::same_as<T, float>) {
-      if (tile.epilogue.bias != nullptr) add_from(tile.epilogue.bias, 0);
-      if (tile.epilogue.scale != nullptr) {
-        HWY_UNROLL(4)
-        for (int v = 0; v < Vectors; ++v) {
-          const Vector scale = hn::LoadU(tag, tile.epilogue.scale + v * lanes);
-          const Vector shift = hn::LoadU(tag, tile.epilogue.shift + v * lanes);
-          HWY_UNROLL(6)
-          for (int r = 0; r < Rows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], scale, shift);
-        }
-      }
-      if (tile.epilogue.residual != nullptr) add_from(tile.epilogue.residual, tile.result_stride);
-    }
-    if (tile.epilogue.relu) {
-      HWY_UNROLL(6)
-      for (auto& row : sums) {
-        HWY_UNROLL(4)
-        for (Vector& sum : row) sum = clamped(tag, sum, tile.epilogue.ceiling);
       }
     }
     // Copies, since a store could change the tile as far as the compiler knows.
@@ -177,6 +154,7 @@ struct Tiles {
     Tile tile{.result_stride = block.result_stride,
               .lhs_row = block.lhs_layout.row_stride,
               .lhs_step = block.lhs_layout.column_stride,
+              .vector_gap = lanes,
               .depth = block.depth,
               .adds = adds};
     // A transposed left side is read a line here and a line there, which the core would not foresee.
@@ -245,28 +223,24 @@ void multiply_panel(const PackedMatmul& p) {
   const std::int64_t tiles = (p.rows + tile_rows - 1) / tile_rows;
   const std::int64_t height = p.rows / tiles;
   // Together they fetch the next panel, at an even pace.
-  const std::int64_t pace = (p.panel_width + tiles - 1) / tiles;
-  Floats::Tile tile{p.result,
-                    p.result_stride,
-                    p.lhs,
-                    p.lhs_stride,
-                    p.lhs_step,
-                    p.panel,
-                    p.panel_width,
-                    p.depth,
-                    p.columns - (vectors - 1) * Floats::lanes,
-                    p.adds,
-                    nullptr,
-                    pace,
-                    std::min<std::int64_t>(pace - 1, 16),
-                    p.epilogue};
+  const std::int64_t pace = (p.panel_step + tiles - 1) / tiles;
+  Floats::Tile tile{.result_stride = p.result_stride,
+                    .lhs_row = p.lhs_stride,
+                    .lhs_step = p.lhs_step,
+                    .panel = p.panel,
+                    .panel_step = p.panel_step,
+                    .vector_gap = p.vector_gap,
+                    .depth = p.depth,
+                    .last_lanes = p.columns - (vectors - 1) * Floats::lanes,
+                    .adds = p.adds,
+                    .ahead_step = pace,
+                    .ahead_gap = p.vector_gap};
   const std::int64_t taller = p.rows % tiles;
-  for (std::int64_t product = 0; product < p.count; ++product, tile.panel += p.depth * p.panel_width + p.panel_gap) {
-    tile.ahead = tile.panel + std::max<std::int64_t>(p.depth * p.panel_width, 2048);
+  for (std::int64_t index = 0; index < p.count; ++index, tile.panel += p.panel_distance) {
+    tile.ahead = index + 1 < p.count ? tile.panel + p.panel_distance : p.next_panel;
     for (std::int64_t i = 0, row = 0; i < tiles; row += height + (i++ < taller ? 1 : 0), tile.ahead += p.depth * pace) {
-      tile.result = p.result + product * p.result_distance + row * p.result_stride;
-      tile.lhs = p.lhs + product * p.lhs_distance + row * p.lhs_stride;
-      if (p.epilogue.residual != nullptr) tile.epilogue.residual = p.epilogue.residual + row * p.result_stride;
+      tile.result = p.result + index * p.result_distance + row * p.result_stride;
+      tile.lhs = p.lhs + index * p.lhs_distance + row * p.lhs_stride;
       Floats::run_tile(tile, height + (i < taller ? 1 : 0), vectors);
     }
   }

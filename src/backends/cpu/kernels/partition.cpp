@@ -8,43 +8,43 @@ namespace plait::cpu {
 namespace {
 
 /// Whether threads had better share the weights out than the rows.
-bool shares_panels(const Layer& layer, std::int64_t rows) {
+bool shares_panels(const ConvShape& shape, std::int64_t rows) {
   const std::int64_t each = rows / detail::pool_size();
   // Each band of a gradient sums into a filter of its own, and those should not outweigh the data.
-  const std::int64_t filter = layer.window.product() * layer.inputs() * layer.outputs();
-  if (layer.is_filter_grad && (detail::pool_size() - 1) * filter > layer.input.product() + layer.output.product())
+  const std::int64_t filter = shape.window.product() * shape.inputs() * shape.outputs();
+  if (shape.is_filter_grad && (detail::pool_size() - 1) * filter > shape.input.product() + shape.output.product())
     return true;
   // Sharing by panels repeats Winograd's input transform on every thread, so it takes fewer rows to pay,
   // and filters that are too large to stay in each core's cache.
-  if (layer.winograd && layer.is_filter_grad) return 2 * each < layer.outputs();
-  if (layer.conv.groups > 1) return each < (layer.winograd ? 2 : 24);
-  return layer.winograd ? each < 20 && layer.inputs() * layer.outputs() >= 48 * 48 : rows < layer.outputs();
+  if (shape.winograd && shape.is_filter_grad) return 2 * each < shape.outputs();
+  if (shape.conv.groups > 1) return each < (shape.winograd ? 2 : 24);
+  return shape.winograd ? each < 20 && shape.inputs() * shape.outputs() >= 48 * 48 : rows < shape.outputs();
 }
 
 }  // namespace
 
 // Narrow panels are slower, and wide ones may be mostly padding.
-std::int64_t choose_panel(Layer layer) {
-  const bool by_panels = shares_panels(layer, layer.winograd ? layer.tiles() : layer.pixels());
+std::int64_t choose_panel(ConvShape shape) {
+  const bool by_panels = shares_panels(shape, shape.winograd ? shape.tiles() : shape.pixels());
   const std::int64_t threads = by_panels ? detail::pool_size() : 1;
   const auto cost = [&](std::int64_t vectors) {
-    layer.panel = vectors * tile_width().lanes;
-    return (layer.panels() + threads - 1) / threads * (8 * vectors + (vectors == 1 ? 5 : 1));
+    shape.panel = vectors * tile_width().lanes;
+    return (shape.panels() + threads - 1) / threads * (8 * vectors + (vectors == 1 ? 5 : 1));
   };
   std::int64_t best = 1;
   for (std::int64_t vectors = 2; vectors <= tile_width().vectors; ++vectors) {
     const bool spans_groups =
-        layer.conv.groups > 1 && layer.outputs() / layer.conv.groups % (vectors * tile_width().lanes) != 0;
+        shape.conv.groups > 1 && shape.outputs() / shape.conv.groups % (vectors * tile_width().lanes) != 0;
     if (!spans_groups && cost(vectors) <= cost(best)) best = vectors;
   }
   return best * tile_width().lanes;
 }
 
-Partition::Partition(const Layer& layer, std::int64_t rows, std::int64_t most_rows, double cycles)
-    : rows_(rows), panels_(layer.panels()) {
+Partition::Partition(const ConvShape& shape, std::int64_t rows, std::int64_t most_rows, double cycles)
+    : rows_(rows), panels_(shape.panels()) {
   const int threads =
       std::min(detail::pool_size(), detail::task_count(rows * panels_, cycles / static_cast<double>(rows * panels_)));
-  if (shares_panels(layer, rows)) {
+  if (shares_panels(shape, rows)) {
     for (panel_groups_ = static_cast<int>(std::min<std::int64_t>(threads, panels_)); threads % panel_groups_ != 0;)
       --panel_groups_;
   }
@@ -52,9 +52,9 @@ Partition::Partition(const Layer& layer, std::int64_t rows, std::int64_t most_ro
   blocks_ = (rows + bands_ * most_rows - 1) / (bands_ * most_rows) * bands_;
 }
 
-Routine Partition::summing_routine(const Layer& layer, std::string_view method, std::int64_t scratch_floats,
+Routine Partition::summing_routine(const ConvShape& shape, std::string_view method, std::int64_t scratch_floats,
                                    const AddBlock& add_block) const {
-  const std::int64_t size = layer.window.product() * layer.inputs() * layer.outputs();
+  const std::int64_t size = shape.window.product() * shape.inputs() * shape.outputs();
   const std::size_t stride = scratch_stride(scratch_floats);
   const std::size_t filter_bytes = round_to_line(size * sizeof(float));
   return {
@@ -73,7 +73,7 @@ Routine Partition::summing_routine(const Layer& layer, std::string_view method, 
             add(filter_of(0) + begin, filter_of(0) + begin, filter_of(band) + begin, end - begin);
         });
       },
-      tasks() * stride + (bands_ - 1) * filter_bytes, note(layer, method)};
+      tasks() * stride + (bands_ - 1) * filter_bytes, note(shape, method)};
 }
 
 // It is the same for most layers, so that each task's scratch memory stays in one cache.
@@ -82,8 +82,8 @@ std::size_t Partition::scratch_stride(std::int64_t floats) const {
   return (floats * sizeof(float) + unit - 1) / unit * unit;
 }
 
-std::string Partition::note(const Layer& layer, std::string_view method) const {
-  return detail::text(method, ", ", layer.input, " to ", layer.output, " in ", tasks(), " tasks");
+std::string Partition::note(const ConvShape& shape, std::string_view method) const {
+  return detail::text(method, ", ", shape.input, " to ", shape.output, " in ", tasks(), " tasks");
 }
 
 }  // namespace plait::cpu

@@ -25,6 +25,9 @@ Routine make_routine(const ir::Operation& operation, ir::OperandTypes operands, 
     case ir::Op::conv:
     case ir::Op::conv_input_grad:
     case ir::Op::conv_filter_grad: return conv_routine(operation, operands, result);
+    case ir::Op::packed_conv:
+    case ir::Op::winograd_conv:
+    case ir::Op::winograd_filter: return packed_routine(operation, operands, result);
     case PLAIT_FAMILY(view):
     case ir::Op::constant:
     case ir::Op::pad:
@@ -35,7 +38,10 @@ Routine make_routine(const ir::Operation& operation, ir::OperandTypes operands, 
     case PLAIT_FAMILY(identity):
     case PLAIT_FAMILY(window):
     case PLAIT_FAMILY(collective):
-    case PLAIT_OPAQUE:
+    case PLAIT_FAMILY(control):
+    case PLAIT_FAMILY(effect):
+    case ir::Op::attention:
+    case ir::Op::attention_grad:
     case ir::Op::iota:
     case ir::Op::reduce: break;
   }

@@ -5,10 +5,19 @@
 #include <string>
 #include <type_traits>
 
+#include "backends/cpu/memory/block.h"
 #include "ir/shape_rules.h"
+#include "plait/base/function_ref.h"
 
 // The primitives that are C++ or a library rather than generated loops. Eager ops and compiled programs share them.
 namespace plait::cpu {
+
+/// Rows and columns of a result that is seen as a matrix. It is laid out as a generated kernel takes its ranges.
+struct ResultBlock {
+  std::int64_t first_row, end_row, first_column, end_column;
+};
+/// Elementwise work on a block of a result, which the thread that has just computed it does while it is in its cache.
+using Epilogue = detail::FunctionRef<void(const ResultBlock&)>;
 
 /// One operation, prepared for its types. Any number of threads may run it at once.
 struct Routine {
@@ -17,6 +26,37 @@ struct Routine {
   std::size_t scratch_bytes = 0;
   /// How it works, for printed plans.
   std::string note;
+
+  /// Those that compute their result in blocks have this too. It does what `run` does, and reports each block once.
+  std::function<void(void* const* buffers, std::byte* scratch, Epilogue epilogue)> run_in_blocks;
+  /// The columns of the result, and a power of two that divides where each block starts.
+  std::int64_t columns = 0, column_grain = 0;
+
+  template <class Run>
+  static Routine in_blocks(std::int64_t columns, std::int64_t panel, const Run& run, std::size_t scratch_bytes,
+                           std::string note) {
+    const auto alone = [run](void* const* buffers, std::byte* scratch) {
+      run(buffers, scratch, [](const ResultBlock&) {});
+    };
+    return {alone, scratch_bytes, std::move(note), run, columns, panel & -panel};
+  }
+
+  /// The same routine with more scratch memory, which follows its own. First `prepare(buffers, more)` runs, and returns
+  /// an array of the buffers to use.
+  template <class Prepare>
+  Routine after(std::size_t more_bytes, const Prepare& prepare) const {
+    const std::size_t own = round_to_line(scratch_bytes);
+    const auto prepared = [=](const auto& inner) {
+      return [=](void* const* buffers, std::byte* scratch, auto... epilogue) {
+        inner(prepare(buffers, scratch + own).data(), scratch, epilogue...);
+      };
+    };
+    Routine whole = *this;
+    whole.run = prepared(run);
+    whole.scratch_bytes = own + more_bytes;
+    if (run_in_blocks) whole.run_in_blocks = prepared(run_in_blocks);
+    return whole;
+  }
 };
 
 /// For operands that are not empty and need no widening, or that `stays_bf16`. A `dynamic_update` or `scatter` may be
@@ -25,6 +65,8 @@ Routine make_routine(const ir::Operation& operation, ir::OperandTypes operands, 
 
 /// Whether it is a product of `bf16` that is faster as it is than widened. The processor sums those in `f32` too.
 bool stays_bf16(const ir::Operation& operation, ir::OperandTypes operands);
+/// Whether it is a `conv` of `f32` that the kernel for one filter on each channel takes.
+bool has_depthwise_kernel(const ir::Operation& operation, const Type& input, const Type& filter);
 bool conv_gains_from_bf16(const ir::Operation& operation, ir::OperandTypes operands, const Type& result);
 
 // What `make_routine` chooses from.
@@ -34,6 +76,7 @@ Routine argsort_routine(const ir::Operation& operation, const Type& operand);
 Routine cumulative_routine(const ir::Operation& operation, const Type& operand);
 Routine dot_routine(const ir::Operation& operation, ir::OperandTypes operands);
 Routine conv_routine(const ir::Operation& operation, ir::OperandTypes operands, const Type& result);
+Routine packed_routine(const ir::Operation& operation, ir::OperandTypes operands, const Type& result);
 
 /// Returns `visit(std::type_identity<T>())` for the C++ type of `dtype`, which is not a 16-bit float.
 template <class Visit>

@@ -13,15 +13,6 @@ namespace plait::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Between 0 and `ceiling`, unless it is NaN.
-template <class Tag>
-HWY_INLINE hn::Vec<Tag> clamped(Tag tag, hn::Vec<Tag> x, float ceiling) {
-  const hn::Vec<Tag> top = hn::Set(tag, ceiling);
-  // On x86, the second operand wins if either is NaN.
-  const hn::Vec<Tag> capped = HWY_ARCH_X86 ? hn::Min(top, x) : hn::IfThenElse(hn::Ge(x, top), top, x);
-  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(tag)), capped);
-}
-
 /// Zipping the two halves of a square, once for each bit of its side, transposes it.
 template <class Tag, std::size_t Side>
 HWY_INLINE void transpose_square(Tag tag, hn::Vec<Tag> (&square)[Side]) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "backends/cpu/kernels/highway_targets.h"
 #include "backends/cpu/kernels/winograd_transforms.h"
@@ -19,12 +21,7 @@ constexpr hn::ScalableTag<float> tag;
 using Vector = hn::Vec<decltype(tag)>;
 constexpr std::int64_t lanes = hn::MaxLanes(tag);
 
-// The points are 0, a, -a, b, -b and infinity. They round less than the usual 1 and 2, and their squares are exact.
-constexpr double a = 0.70710678118654752;
-constexpr double b = 1 / a;
-// One over the product of a point's distances to the others. The filter takes these, so that the data need not.
-constexpr double weight_a = 1 / (2 * a * a * (a * a - b * b));
-constexpr double weight_b = 1 / (2 * b * b * (b * b - a * a));
+using namespace winograd;
 
 /// `factor * x + y`.
 HWY_INLINE Vector add_scaled(double factor, Vector x, Vector y) {
@@ -129,7 +126,7 @@ HWY_INLINE void square_from_points(Points points, std::int64_t channel, const St
       store);
 }
 
-/// The channels in one vector. The last of a row may have fewer than it has lanes, or even none.
+/// The channels in one vector. The last of a row may have fewer than it has lanes.
 template <bool Whole>
 struct Channels {
   std::int64_t first, count;
@@ -142,18 +139,17 @@ struct Channels {
   }
 };
 
-/// Visits `count` channels, and then empty ones up to `padded`.
-HWY_INLINE void for_each_vector(std::int64_t count, std::int64_t padded, const auto& visit) {
+HWY_INLINE void for_each_vector(std::int64_t count, const auto& visit) {
   std::int64_t first = 0;
   for (; first + lanes <= count; first += lanes) visit(Channels<true>{first, lanes});
-  for (; first < padded; first += lanes) visit(Channels<false>{first, std::max<std::int64_t>(count - first, 0)});
+  if (first < count) visit(Channels<false>{first, count - first});
 }
 
 /// Where a tile's first output pixel is.
 struct Corner {
-  Corner(const Layer& layer, std::int64_t tile) {
-    const std::int64_t across = (layer.output[2] + 3) / 4;
-    const std::int64_t down = (layer.output[1] + 3) / 4;
+  Corner(const ConvShape& shape, std::int64_t tile) {
+    const std::int64_t across = (shape.output[2] + 3) / 4;
+    const std::int64_t down = (shape.output[1] + 3) / 4;
     image = tile / (across * down);
     y = tile / across % down * 4;
     x = tile % across * 4;
@@ -162,16 +158,16 @@ struct Corner {
 };
 
 /// The 6 by 6 input pixels of a tile, with `padding` for those outside the image.
-HWY_INLINE std::array<const float*, 36> pixels_of(const Layer& layer, const float* input, const Corner& corner,
+HWY_INLINE std::array<const float*, 36> pixels_of(const ConvShape& shape, const float* input, const Corner& corner,
                                                   const float* padding) {
-  const std::int64_t height = layer.input[1];
-  const std::int64_t width = layer.input[2];
-  const std::int64_t channels = layer.inputs();
+  const std::int64_t height = shape.input[1];
+  const std::int64_t width = shape.input[2];
+  const std::int64_t channels = shape.inputs();
   std::array<const float*, 36> pixels;
   for (int row = 0; row < 6; ++row) {
-    const std::int64_t y = corner.y + row - layer.conv.low[0];
+    const std::int64_t y = corner.y + row - shape.conv.low[0];
     for (int column = 0; column < 6; ++column) {
-      const std::int64_t x = corner.x + column - layer.conv.low[1];
+      const std::int64_t x = corner.x + column - shape.conv.low[1];
       const bool inside = y >= 0 && y < height && x >= 0 && x < width;
       pixels[6 * row + column] = inside ? input + ((corner.image * height + y) * width + x) * channels : padding;
     }
@@ -179,24 +175,73 @@ HWY_INLINE std::array<const float*, 36> pixels_of(const Layer& layer, const floa
   return pixels;
 }
 
-void transform_inputs(const Layer& layer, const float* input, std::int64_t tile, const float* zeros, Points points) {
-  const std::array<const float*, 36> pixels = pixels_of(layer, input, Corner(layer, tile), zeros);
-  for_each_vector(layer.inputs(), layer.inputs(), [&](auto some) HWY_ATTR __attribute__((always_inline)) {
-    square_to_points<6, to_points>([&](int y, int x) HWY_ATTR { return some.load(pixels[6 * y + x]); }, points,
-                                   some.first);
+/// A tile is computed directly if a pixel is this many times larger than all in some output's window.
+constexpr float outlier_ratio = 1024;
+
+HWY_NOINLINE TileRepair find_repair(const ConvShape& shape, const Corner& corner,
+                                    const std::array<const float*, 36>& pixels) {
+  std::array<float, 36> sizes;
+  for (int i = 0; i < 36; ++i) {
+    Vector largest = hn::Zero(tag);
+    for_each_vector(shape.inputs(),
+                    [&](auto some) HWY_ATTR { largest = hn::Max(largest, hn::Abs(some.load(pixels[i]))); });
+    sizes[i] = hn::ReduceMax(tag, largest);
+  }
+  const float least = std::ranges::max(sizes) / outlier_ratio;
+  TileRepair repair;
+  for (int y = 0; y < std::min<std::int64_t>(4, shape.output[1] - corner.y); ++y) {
+    for (int x = 0; x < std::min<std::int64_t>(4, shape.output[2] - corner.x); ++x) {
+      float size = 0;
+      for (int tap = 0; tap < 9; ++tap) size = std::max(size, sizes[6 * (y + tap / 3) + x + tap % 3]);
+      if (size == 0) repair.zeros |= 1 << (4 * y + x);
+      if (size != 0 && size < least) repair.is_direct = true;
+    }
+  }
+  return repair;
+}
+
+TileRepair transform_inputs(const ConvShape& shape, const float* input, std::int64_t tile, const float* zeros,
+                            Points points) {
+  const Corner corner(shape, tile);
+  const std::array<const float*, 36> pixels = pixels_of(shape, input, corner, zeros);
+  // Every window holds one of the four middle pixels, or the nearest that exist. If none of those is small beside the
+  // whole tile, which sums of squares show for one operation a load, there is no outlier.
+  const auto middle = [&](int axis, std::int64_t start, int which) {
+    return std::clamp<std::int64_t>(shape.input[axis + 1] - 1 + shape.conv.low[axis] - start, 0, 2 + which);
+  };
+  Vector all[3] = {hn::Zero(tag), hn::Zero(tag), hn::Zero(tag)};
+  for_each_vector(shape.inputs(), [&](auto some) HWY_ATTR __attribute__((always_inline)) {
+    const auto load = [&](int y, int x) HWY_ATTR {
+      const Vector value = some.load(pixels[6 * y + x]);
+      all[y % 3] = hn::MulAdd(value, value, all[y % 3]);
+      return value;
+    };
+    square_to_points<6, to_points>(load, points, some.first);
   });
+  const float least = hn::ReduceSum(tag, hn::Add(hn::Add(all[0], all[1]), all[2])) / (outlier_ratio * outlier_ratio);
+  const auto is_large = [&](const float* pixel) HWY_ATTR {
+    for (std::int64_t first = 0; first < shape.inputs(); first += lanes) {
+      const Vector value = hn::LoadN(tag, pixel + first, shape.inputs() - first);
+      if (!hn::AllFalse(tag, hn::Gt(hn::Mul(value, value), hn::Set(tag, least)))) return true;
+    }
+    return false;
+  };
+  bool is_even = std::isnormal(least);
+  for (int i = 0; i < 4 && is_even; ++i)
+    is_even = is_large(pixels[6 * middle(0, corner.y, i / 2) + middle(1, corner.x, i % 2)]);
+  return is_even ? TileRepair() : find_repair(shape, corner, pixels);
 }
 
 /// A panel's channels of the output pixels of a tile, which may stick out of the image.
 struct OutputTile {
-  OutputTile(const Layer& layer, const Corner& corner, std::int64_t panel)
-      : pixel_stride(layer.outputs()),
-        row_stride(layer.output[2] * pixel_stride),
-        pixel((corner.image * layer.output[1] + corner.y) * row_stride + corner.x * pixel_stride),
-        channel(panel * layer.panel),
-        channels(layer.columns(panel)),
-        rows(layer.output[1] - corner.y),
-        columns(layer.output[2] - corner.x) {}
+  OutputTile(const ConvShape& shape, const Corner& corner, std::int64_t panel)
+      : pixel_stride(shape.outputs()),
+        row_stride(shape.output[2] * pixel_stride),
+        pixel((corner.image * shape.output[1] + corner.y) * row_stride + corner.x * pixel_stride),
+        channel(panel * shape.panel),
+        channels(shape.columns(panel)),
+        rows(shape.output[1] - corner.y),
+        columns(shape.output[2] - corner.x) {}
 
   bool has(int y, int x) const { return y < rows && x < columns; }
   std::int64_t offset(int y, int x) const { return y * row_stride + x * pixel_stride; }
@@ -221,21 +266,21 @@ HWY_INLINE void taps_of_points(Vector (&g)[6]) {
 }
 
 /// A tile's 16 outputs in one vector of channels from `first` in the panel, by the definition of a convolution.
-HWY_NOINLINE void convolve_directly(const Layer& layer, void* const* buffers, const Corner& corner, std::int64_t panel,
-                                    std::int64_t first, Vector (&sums)[16]) {
-  const auto pixels = pixels_of(layer, static_cast<const float*>(buffers[1]), corner, nullptr);
-  const std::int64_t inputs = layer.inputs_in_group();
-  float* filter = static_cast<float*>(buffers[2]) + panel * 36 * inputs * layer.panel;
+HWY_NOINLINE void convolve_directly(const ConvShape& shape, void* const* buffers, const Corner& corner,
+                                    std::int64_t panel, std::int64_t first, Vector (&sums)[16]) {
+  const auto pixels = pixels_of(shape, static_cast<const float*>(buffers[1]), corner, nullptr);
+  const std::int64_t inputs = shape.inputs_in_group();
+  float* filter = static_cast<float*>(buffers[2]) + (panel * shape.panel + first) * 36 * inputs;
   float groups[lanes];
-  for (int i = 0; i < lanes; ++i) groups[i] = static_cast<float>(layer.joined_group(panel * layer.panel + first + i));
+  for (int i = 0; i < lanes; ++i) groups[i] = static_cast<float>(shape.merged_group(panel * shape.panel + first + i));
   for (Vector& sum : sums) sum = hn::Zero(tag);
   for (std::int64_t input = 0; input < inputs; ++input) {
     Vector taps[9];
-    square_from_points<3, taps_of_points>({filter + input * layer.panel, inputs * layer.panel}, first,
+    square_from_points<3, taps_of_points>({filter + input * lanes, inputs * lanes}, 0,
                                           [&](int y, int x, Vector tap) HWY_ATTR { taps[3 * y + x] = tap; });
-    const std::int64_t group = input * layer.joined_groups / inputs;
+    const std::int64_t group = input * shape.merged_groups / inputs;
     const auto in_group = hn::Eq(hn::LoadU(tag, groups), hn::Set(tag, static_cast<float>(group)));
-    const std::int64_t channel = layer.first_input(panel) + input;
+    const std::int64_t channel = shape.first_input(panel) + input;
     for (int tap = 0; tap < 9; ++tap) {
       HWY_UNROLL(16)
       for (int i = 0; i < 16; ++i) {
@@ -247,61 +292,59 @@ HWY_NOINLINE void convolve_directly(const Layer& layer, void* const* buffers, co
   }
 }
 
-void transform_outputs(const Layer& layer, void* const* buffers, std::int64_t tile, std::int64_t panel, Points points) {
-  const Corner corner(layer, tile);
-  const OutputTile place(layer, corner, panel);
+void transform_outputs(const ConvShape& shape, void* const* buffers, std::int64_t tile, TileRepair repair,
+                       std::int64_t panel, Points points) {
+  const Corner corner(shape, tile);
+  const OutputTile place(shape, corner, panel);
   float* output = static_cast<float*>(buffers[0]) + place.pixel + place.channel;
-  const Epilogue epilogue = layer.epilogue(buffers).at(place.pixel, place.channel);
-  for_each_vector(place.channels, place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
-    const auto load = [&](const float* vector, float otherwise) HWY_ATTR {
-      return vector != nullptr ? hn::LoadU(tag, vector + some.first) : hn::Set(tag, otherwise);
-    };
-    const Vector bias = load(epilogue.bias, 0), scale = load(epilogue.scale, 1), shift = load(epilogue.shift, -0.0F);
+  for_each_vector(place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     const auto store = [&](int y, int x, Vector value) HWY_ATTR __attribute__((always_inline)) {
-      if (!place.has(y, x)) return;
-      value = hn::MulAdd(hn::Add(value, bias), scale, shift);
-      if (epilogue.residual != nullptr) value = hn::Add(value, some.load(epilogue.residual + place.offset(y, x)));
-      if (epilogue.relu) value = clamped(tag, value, epilogue.ceiling);
-      some.store(value, output + place.offset(y, x));
+      if (place.has(y, x)) some.store(value, output + place.offset(y, x));
     };
     FiniteCheck check;
     square_from_points<4, from_points>(points, some.first, [&](int y, int x, Vector value) HWY_ATTR {
       check.add(value);
       store(y, x, value);
     });
-    if (check.passes()) return;
+    if (check.passes() && !repair.is_direct) {
+      for (unsigned left = repair.zeros; left != 0; left &= left - 1)
+        store(std::countr_zero(left) / 4, std::countr_zero(left) % 4, hn::Zero(tag));
+      return;
+    }
     Vector sums[16];
-    convolve_directly(layer, buffers, corner, panel, some.first, sums);
+    convolve_directly(shape, buffers, corner, panel, some.first, sums);
     for (int i = 0; i < 16; ++i) store(i / 4, i % 4, sums[i]);
   });
 }
 
-void transform_output_grads(const Layer& layer, const float* output, std::int64_t tile, std::int64_t panel,
+void transform_output_grads(const ConvShape& shape, const float* output, std::int64_t tile, std::int64_t panel,
                             Points points) {
-  const OutputTile place(layer, Corner(layer, tile), panel);
+  const OutputTile place(shape, Corner(shape, tile), panel);
   output += place.pixel + place.channel;
-  for_each_vector(place.channels, place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
+  for_each_vector(place.channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     square_to_points<4, cubic_at_points>(
         [&](int y, int x) HWY_ATTR { return place.has(y, x) ? some.load(output + place.offset(y, x)) : hn::Zero(tag); },
         points, some.first);
   });
 }
 
-void transform_filter(const Layer& layer, const float* filter, FilterRow row, Points points) {
-  const std::int64_t tap_stride = layer.inputs() * layer.outputs();
-  filter += row.input * layer.outputs() + row.panel * layer.panel;
-  for_each_vector(layer.columns(row.panel), layer.panel, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
-    square_to_points<3, taps_at_points>(
-        [&](int y, int x) HWY_ATTR { return some.load(filter + (3 * y + x) * tap_stride); }, points, some.first);
+void transform_filter(const ConvShape& shape, const float* filter, FilterRow row, float* packed) {
+  const std::int64_t tap_stride = shape.inputs() * shape.outputs();
+  filter += row.input * shape.outputs() + row.panel * shape.panel;
+  for_each_vector(shape.columns(row.panel), [&](auto some) HWY_ATTR __attribute__((always_inline)) {
+    float* strip = packed + (row.panel * shape.panel + some.first) * 36 * shape.inputs();
+    square_to_points<3, taps_at_points>([&](int y, int x)
+                                            HWY_ATTR { return some.load(filter + (3 * y + x) * tap_stride); },
+                                        {strip + row.input * lanes, shape.inputs() * lanes}, 0);
   });
 }
 
-bool transform_filter_grad(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
-  const std::int64_t tap_stride = layer.inputs() * layer.outputs();
-  const std::int64_t channels = layer.columns(row.panel);
-  filter += row.input * layer.outputs() + row.panel * layer.panel;
+bool transform_filter_grad(const ConvShape& shape, float* filter, FilterRow row, bool adds, Points points) {
+  const std::int64_t tap_stride = shape.inputs() * shape.outputs();
+  const std::int64_t channels = shape.columns(row.panel);
+  filter += row.input * shape.outputs() + row.panel * shape.panel;
   FiniteCheck check;
-  for_each_vector(channels, channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
+  for_each_vector(channels, [&](auto some) HWY_ATTR __attribute__((always_inline)) {
     square_from_points<3, taps_from_points>(points, some.first, [&](int y, int x, Vector value) HWY_ATTR {
       float* tap = filter + (3 * y + x) * tap_stride;
       check.add(value);
@@ -327,26 +370,27 @@ HWY_EXPORT(transform_filter_grad);
 
 }  // namespace
 
-void filter_to_points(const Layer& layer, const float* filter, FilterRow row, Points points) {
-  HWY_DYNAMIC_DISPATCH(transform_filter)(layer, filter, row, points);
+void filter_to_points(const ConvShape& shape, const float* filter, FilterRow row, float* packed) {
+  HWY_DYNAMIC_DISPATCH(transform_filter)(shape, filter, row, packed);
 }
 
-void inputs_to_points(const Layer& layer, const float* input, std::int64_t tile, const float* zeros, Points points) {
-  HWY_DYNAMIC_DISPATCH(transform_inputs)(layer, input, tile, zeros, points);
-}
-
-void outputs_from_points(const Layer& layer, void* const* buffers, std::int64_t tile, std::int64_t panel,
-                         Points points) {
-  HWY_DYNAMIC_DISPATCH(transform_outputs)(layer, buffers, tile, panel, points);
-}
-
-void output_grads_to_points(const Layer& layer, const float* output, std::int64_t tile, std::int64_t panel,
+TileRepair inputs_to_points(const ConvShape& shape, const float* input, std::int64_t tile, const float* zeros,
                             Points points) {
-  HWY_DYNAMIC_DISPATCH(transform_output_grads)(layer, output, tile, panel, points);
+  return HWY_DYNAMIC_DISPATCH(transform_inputs)(shape, input, tile, zeros, points);
 }
 
-bool filter_grad_from_points(const Layer& layer, float* filter, FilterRow row, bool adds, Points points) {
-  return HWY_DYNAMIC_DISPATCH(transform_filter_grad)(layer, filter, row, adds, points);
+void outputs_from_points(const ConvShape& shape, void* const* buffers, std::int64_t tile, TileRepair repair,
+                         std::int64_t panel, Points points) {
+  HWY_DYNAMIC_DISPATCH(transform_outputs)(shape, buffers, tile, repair, panel, points);
+}
+
+void output_grads_to_points(const ConvShape& shape, const float* output, std::int64_t tile, std::int64_t panel,
+                            Points points) {
+  HWY_DYNAMIC_DISPATCH(transform_output_grads)(shape, output, tile, panel, points);
+}
+
+bool filter_grad_from_points(const ConvShape& shape, float* filter, FilterRow row, bool adds, Points points) {
+  return HWY_DYNAMIC_DISPATCH(transform_filter_grad)(shape, filter, row, adds, points);
 }
 
 }  // namespace plait::cpu

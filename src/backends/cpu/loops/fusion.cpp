@@ -50,6 +50,8 @@ class Fuser {
       : program_(program),
         contexts_(program.value_count()),
         required_(program.value_count()),
+        is_fresh_sum_(program.value_count()),
+        uses_(program.value_count()),
         recipes_(program.value_count()),
         clusters_(program.instructions().size()) {
     fusion_.source.resize(program.value_count());
@@ -57,12 +59,16 @@ class Fuser {
   }
 
   Fusion run() {
+    for (const Instruction& instruction : program_.instructions()) {
+      for (const Value operand : instruction.operands) ++uses_[operand];
+    }
     for (const Instruction& instruction : program_.instructions()) survey(instruction);
     for (const Value result : program_.results()) required_[source(result)] = true;
     for (const Instruction& instruction : program_.instructions()) write_recipe(instruction);
     for (int position = static_cast<int>(clusters_.size()) - 1; position >= 0; --position) place(position);
     for (const Value parameter : program_.parameters()) store(parameter);
     fusion_.clusters = merge_kernels(program_, std::move(clusters_), std::move(required_));
+
     return std::move(fusion_);
   }
 
@@ -95,6 +101,12 @@ class Fuser {
       fusion_.source[instruction.result()] = source(instruction.operands[0]);
       return;
     }
+    const auto follows = [&](Value operand) {
+      return is_fresh_sum_[source(operand)] && uses_[operand] == 1 && size(operand) == size(instruction.result());
+    };
+    if (takes_epilogue(instruction.op()) ||
+        (is_elementwise(instruction.op()) && std::ranges::any_of(instruction.operands, follows)))
+      is_fresh_sum_[instruction.result()] = true;
     if (is_fusable(instruction)) return;
     for (const Value operand : instruction.operands) required_[source(operand)] = true;
   }
@@ -144,6 +156,8 @@ class Fuser {
     if (one_kernel && std::ranges::none_of(contexts, [](const Context& c) { return c.reuse == Reuse::often; })) {
       if (count == 1 || (count <= 4 && count * recipe.cost <= 80)) return true;
     }
+    // An epilogue stores this where it would otherwise store the sums.
+    if (is_fresh_sum_[value]) return false;
     // Redoing a few operations on one array is cheaper than writing another array and reading it back. Outside the
     // caches, so is reading two arrays in each of a few kernels, unless it would be only a mask.
     const auto arrays = std::ranges::count_if(recipe.leaves, [&](Value leaf) { return size(leaf) >= size(value); });
@@ -234,6 +248,9 @@ class Fuser {
   std::vector<std::vector<Context>> contexts_;
   /// What a routine or the caller needs in memory.
   std::vector<bool> required_;
+  /// What follows from a matmul or a convolution by a chain of elementwise ops with no other users.
+  std::vector<bool> is_fresh_sum_;
+  std::vector<int> uses_;
   std::vector<std::optional<Recipe>> recipes_;
   /// By the position of their root; the others have no members.
   std::vector<Cluster> clusters_;
@@ -241,6 +258,10 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Program& program) { return Fuser(program).run(); }
+Fusion fuse(const ir::Program& program, const ir::Values& updated) {
+  Fusion fusion = Fuser(program).run();
+  attach_epilogues(program, updated, fusion);
+  return fusion;
+}
 
 }  // namespace plait::cpu

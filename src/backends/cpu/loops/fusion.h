@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ir/program.h"
@@ -11,6 +12,9 @@ namespace plait::cpu {
 struct Cluster {
   /// Null for a kernel.
   const ir::Instruction* routine = nullptr;
+  /// The kernel that finishes each block of a matmul's or a convolution's result, or null. That result is then the
+  /// first of `outputs`, and the kernel's own follow.
+  std::shared_ptr<const Cluster> epilogue;
   /// The stored values that it computes. A kernel writes only those among them that are also `outputs`.
   ir::Values members, outputs;
 
@@ -34,10 +38,18 @@ struct Fusion {
   ir::Values source;
 };
 
-Fusion fuse(const ir::Program& program);
+/// `updated` are the results that may overwrite a parameter, which only a kernel of its own can do.
+Fusion fuse(const ir::Program& program, const ir::Values& updated);
+
+constexpr bool takes_epilogue(ir::Op op) {
+  return op == ir::Op::dot || op == ir::Op::conv || op == ir::Op::conv_input_grad || op == ir::Op::packed_conv ||
+         op == ir::Op::winograd_conv;
+}
 
 /// For `fuse`. `clusters` has an entry for each instruction, and `required` marks what a routine or the caller reads.
 std::vector<Cluster> merge_kernels(const ir::Program& program, std::vector<Cluster> clusters,
                                    std::vector<bool> required);
+/// And lastly: makes the kernel that first reads a matmul or a convolution, element for element, its epilogue.
+void attach_epilogues(const ir::Program& program, const ir::Values& updated, Fusion& fusion);
 
 }  // namespace plait::cpu

@@ -18,12 +18,30 @@ class Lowering {
         outputs_{program.type(cluster.outputs.front()).size(), -1} {}
 
   /// Starts from one flat loop, and splits loops only where an index divides, so loops stay as long as they can be.
-  Lowered run() {
+  Lowered run(const Target& target) {
     build(0);
     while (split_a_loop()) build(0);
     if (const LoopSet unrolled = choose_unrolled(); unrolled != 0) build(unrolled);
     choose_vector_loop();
-    choose_shared_loop();
+    choose_shared_loops(target);
+    return finish();
+  }
+
+  std::optional<Lowered> run_as_matrix(std::int64_t columns, std::int64_t grain) {
+    if (columns < 8) return std::nullopt;
+    splits_[outputs_] = {outputs_.size / columns, columns};
+    build(0);
+    const auto divides_columns = [&](NodeId id) {
+      return nest_[id].kind == Kind::quotient && (nest_.loops_of(id) >> nest_.order.back() & 1) != 0;
+    };
+    if (spaces_.size() > 1 || std::ranges::any_of(live_, divides_columns)) return std::nullopt;
+    nest_.shared_loops = nest_.order;
+    nest_.most_lanes = static_cast<int>(grain);
+    return finish();
+  }
+
+ private:
+  Lowered finish() {
     nest_.buffer_sizes.assign(cluster_.outputs.size(), outputs_.size);
     for (const Cluster::Input& input : cluster_.inputs) nest_.buffer_sizes.push_back(program_.type(input.value).size());
     nest_.wide_indices = needs_wide_indices();
@@ -31,7 +49,6 @@ class Lowering {
     return {std::move(nest_), cycles};
   }
 
- private:
   std::int64_t extent(int loop) const { return nest_.loops()[loop].extent; }
 
   void build(LoopSet unrolled) {
@@ -126,18 +143,19 @@ class Lowering {
     nest_.vectorized = votes >= 0;
   }
 
-  /// The outermost loop that shares out evenly or is long enough to balance, or else the longest. Kernels that agree
-  /// on that leave each part of an array with one core.
-  void choose_shared_loop() {
+  /// The outermost loop that shares out evenly or is long enough to balance, or else the two longest. Kernels that
+  /// agree on that leave each part of an array with one core.
+  void choose_shared_loops(const Target& target) {
+    if (target.threads == 1 || estimate_cycles() < target.min_parallel_cycles) return;
+    const std::int64_t enough = std::int64_t{4} * target.threads;
     const auto length = [&](int loop) {
       const bool in_vectors = nest_.vectorized && loop == nest_.order.back();
-      if (!in_vectors && extent(loop) % detail::pool_size() == 0) return std::int64_t{4} * detail::pool_size();
-      return std::min<std::int64_t>(extent(loop) / (in_vectors ? 32 : 1), 4 * detail::pool_size());
+      if (!in_vectors && extent(loop) % target.threads == 0) return enough;
+      return std::min(extent(loop) / (in_vectors ? 32 : 1), enough);
     };
-    if (nest_.order.empty() ||
-        detail::task_count(outputs_.size, estimate_cycles() / static_cast<double>(outputs_.size)) == 1)
-      return;
-    nest_.shared_loop = *std::ranges::max_element(nest_.order, {}, length);
+    std::vector<int>& shared = nest_.shared_loops = nest_.order;
+    std::ranges::stable_sort(shared, std::greater(), length);
+    if (shared.size() > 1) shared.resize(length(shared[0]) < enough ? 2 : 1);
   }
 
   bool needs_wide_indices() const {
@@ -178,8 +196,13 @@ class Lowering {
 
 }  // namespace
 
-Lowered lower(const ir::Program& program, const Fusion& fusion, const Cluster& cluster) {
-  return Lowering(program, fusion, cluster).run();
+Lowered lower(const ir::Program& program, const Fusion& fusion, const Cluster& cluster, const Target& target) {
+  return Lowering(program, fusion, cluster).run(target);
+}
+
+std::optional<Lowered> lower_epilogue(const ir::Program& program, const Fusion& fusion, const Cluster& cluster,
+                                      std::int64_t columns, std::int64_t grain) {
+  return Lowering(program, fusion, cluster).run_as_matrix(columns, grain);
 }
 
 }  // namespace plait::cpu

@@ -187,7 +187,7 @@ std::vector<bool> Nest::live_nodes() const {
 }
 
 std::string Nest::fingerprint() const {
-  std::vector<std::int64_t> words = {vectorized ? 1 : 0, shared_loop.value_or(-1), wide_indices ? 1 : 0};
+  std::vector<std::int64_t> words = {vectorized ? 1 : 0, most_lanes, wide_indices ? 1 : 0};
   const auto add_list = [&](const auto& list) {
     words.push_back(std::ssize(list));
     words.insert(words.end(), list.begin(), list.end());
@@ -197,6 +197,7 @@ std::string Nest::fingerprint() const {
     for (const auto& [node, coefficient] : affine.terms) words.insert(words.end(), {node, coefficient});
   };
   add_list(order);
+  add_list(shared_loops);
   add_list(buffer_sizes);
   words.insert(words.end(), {std::ssize(loops_), std::ssize(nodes_)});
   for (const Loop& loop : loops_) words.insert(words.end(), {loop.extent, loop.size.value_or(-1)});

@@ -85,7 +85,7 @@ struct Range {
 class Nest {
  public:
   static constexpr int most_loops = 64;
-  /// Run-time sizes 0 and 1 are where the shared loop begins and ends.
+  /// For a nest with one shared loop.
   static constexpr int first_free_size = 2;
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
@@ -129,8 +129,11 @@ class Nest {
   std::vector<int> order;
   /// Whether the innermost of them runs in vectors. If not, the folds' own innermost loops do.
   bool vectorized = true;
-  /// The loop whose range is given at run time, so that threads can share it.
-  std::optional<int> shared_loop;
+  /// The loops whose ranges are given at run time, so that threads can share them. The run-time sizes start with where
+  /// each begins and ends.
+  std::vector<int> shared_loops;
+  /// A power of two that the lanes of the vector loop may not exceed.
+  int most_lanes = 1 << 10;
   /// Whether an index may need more than 32 bits.
   bool wide_indices = true;
   /// In elements, where they are known.
