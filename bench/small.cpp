@@ -27,9 +27,8 @@ void dispatch_compiled(const Trial& trial) {
 
 /// The wall time for each call, when this many threads share the calls of one function.
 template <int Threads>
-void shared_function(const Trial& trial) {
-  const auto twice = jit([](Tensor y) { return y * 2; });
-  twice(ones({5}).to(trial.device));
+void share_calls(const Trial& trial, const auto& function, const Shape& input) {
+  function(ones(input).to(trial.device));
   trial.report_median([&](std::int64_t calls) {
     // Enough that starting the threads does not count.
     const std::int64_t each = std::max<std::int64_t>(calls / Threads, trial.brief() ? 2'000 : 20'000);
@@ -37,9 +36,9 @@ void shared_function(const Trial& trial) {
     std::vector<std::jthread> threads;
     for (int thread = 0; thread < Threads; ++thread) {
       threads.emplace_back([&] {
-        const Tensor x = ones({5}).to(trial.device);
+        const Tensor x = ones(input).to(trial.device);
         start.arrive_and_wait();
-        for (std::int64_t i = 0; i < each; ++i) twice(x);
+        for (std::int64_t i = 0; i < each; ++i) function(x);
       });
     }
     const double seconds = seconds_taken([&] {
@@ -48,6 +47,24 @@ void shared_function(const Trial& trial) {
     });
     return seconds / (each * Threads) * calls;
   });
+}
+
+template <int Threads>
+void shared_function(const Trial& trial) {
+  share_calls<Threads>(trial, jit([](Tensor y) { return y * 2; }), {5});
+}
+
+/// Eight layers so small that reading their sixteen variables is much of the work.
+template <int Threads>
+void shared_weights(const Trial& trial) {
+  const random::Generator seed(0);
+  std::vector<nn::Dense> layers;
+  while (layers.size() < 8) layers.emplace_back(16, 16, seed);
+  const auto forward = jit([&](Tensor y) {
+    for (const nn::Dense& layer : layers) y = nn::relu(layer(y));
+    return y;
+  });
+  share_calls<Threads>(trial, forward, {1, 16});
 }
 
 void warp(const Trial& trial) {
@@ -80,8 +97,15 @@ void rollout(const Trial& trial) {
 
 Cases small_cases() {
   return {
-      {"dispatch/eager", dispatch_eager}, {"dispatch/compiled", dispatch_compiled}, {"threads/1", shared_function<1>},
-      {"threads/2", shared_function<2>},  {"threads/64", shared_function<64>},      {"warp/b32", warp},
+      {"dispatch/eager", dispatch_eager},
+      {"dispatch/compiled", dispatch_compiled},
+      {"threads/1", shared_function<1>},
+      {"threads/2", shared_function<2>},
+      {"threads/64", shared_function<64>},
+      {"threads/weights/1", shared_weights<1>},
+      {"threads/weights/2", shared_weights<2>},
+      {"threads/weights/64", shared_weights<64>},
+      {"warp/b32", warp},
       {"rollout/grad/256x1000", rollout},
   };
 }

@@ -40,18 +40,24 @@ class Cell : public Counted {
   std::uint64_t id_;
 };
 
+/// Whether a reader lets later ones borrow the value until the next commit: see `read_set.h`.
+enum class Bias : bool { unchanged, to_readers };
+
 /// Shared by readers for the moment in which they copy a pointer, and exclusive during a commit. A waiting commit
 /// keeps new readers out, which `std::shared_mutex` does not promise. Commits hold the write lock before they come
 /// here.
 class CommitLock {
  public:
-  void lock_shared();
+  void lock_shared(Bias bias);
   void unlock_shared();
-  void lock();
+  /// Returns whether it was biased to readers, some of whom may still have borrowed the value.
+  [[nodiscard]] bool lock();
   void unlock();
 
+  bool allows_borrowing() const { return (state_.load() & (biased | committing)) == biased; }
+
  private:
-  static constexpr std::uint32_t committing = 1U << 31;
+  static constexpr std::uint32_t committing = 1U << 31, biased = 1U << 30;
   std::atomic<std::uint32_t> state_ = 0;
 };
 

@@ -9,25 +9,29 @@ namespace {
 
 }  // namespace
 
-void CommitLock::lock_shared() {
+void CommitLock::lock_shared(Bias bias) {
+  const std::uint32_t mark = bias == Bias::to_readers ? biased : 0;
   for (std::uint32_t seen = state_.load(std::memory_order_relaxed);;) {
     if ((seen & committing) != 0) {
       state_.wait(seen, std::memory_order_relaxed);
       seen = state_.load(std::memory_order_relaxed);
-    } else if (state_.compare_exchange_weak(seen, seen + 1, std::memory_order_acquire, std::memory_order_relaxed)) {
+    } else if (state_.compare_exchange_weak(seen, (seen + 1) | mark, std::memory_order_acquire,
+                                            std::memory_order_relaxed)) {
       return;
     }
   }
 }
 
 void CommitLock::unlock_shared() {
-  if (state_.fetch_sub(1, std::memory_order_release) == committing + 1) state_.notify_all();
+  if ((state_.fetch_sub(1, std::memory_order_release) & ~biased) == committing + 1) state_.notify_all();
 }
 
-void CommitLock::lock() {
-  std::uint32_t seen = state_.fetch_or(committing, std::memory_order_acquire) | committing;
-  for (; seen != committing; seen = state_.load(std::memory_order_acquire))
+bool CommitLock::lock() {
+  // Sequentially consistent, so that a reader on a shard too new for the commit to visit sees this.
+  std::uint32_t seen = state_.fetch_or(committing) | committing;
+  for (; (seen & ~biased) != committing; seen = state_.load(std::memory_order_acquire))
     state_.wait(seen, std::memory_order_relaxed);
+  return (seen & biased) != 0;
 }
 
 void CommitLock::unlock() {
@@ -38,23 +42,28 @@ void CommitLock::unlock() {
 Transaction::NoWrites::NoWrites(const std::string& callback) : outer_(std::exchange(running_callback, &callback)) {}
 Transaction::NoWrites::~NoWrites() { running_callback = outer_; }
 
-Transaction::Transaction(std::span<const Use> uses, std::size_t first_parameter, FunctionRef<void()> while_reading)
-    : uses_(uses), first_parameter_(first_parameter), snapshot_(uses.size()) {
-  for (const Use& use : uses) (use.written ? written_ : read_only_).push_back(use.variable);
-  if (!written_.empty() && running_callback != nullptr) {
+Transaction::Transaction(std::span<const Use> uses, FunctionRef<void()> while_reading) : uses_(uses), read_(uses) {
+  lock_written();
+  read_.read_locked(while_reading);
+}
+
+Transaction::Transaction(std::span<const Use> uses, std::size_t first_parameter)
+    : uses_(uses), first_parameter_(first_parameter), read_(uses) {
+  lock_written();
+  read_.borrow();
+}
+
+// A written variable cannot change while its write lock is held, so only the others need a snapshot.
+void Transaction::lock_written() {
+  for (const Use& use : uses_) {
+    if (use.written) written_.push_back(use.variable);
+  }
+  if (written_.empty()) return;
+  if (running_callback != nullptr) {
     fail(*running_callback, ": a host callback cannot assign to a variable; return the value, and assign that");
   }
   std::ranges::sort(written_, {}, &Cell::id);
-  std::ranges::sort(read_only_, {}, &Cell::id);
-
-  // A written variable cannot change while its write lock is held, so only the others need a snapshot.
   for (VariableState* variable : written_) variable->write_mutex.lock();
-  for (VariableState* variable : read_only_) variable->lock.lock_shared();
-  for (std::size_t i = 0; i < uses.size(); ++i) {
-    if (!uses[i].written) snapshot_[i] = uses[i].variable->value;
-  }
-  while_reading();
-  for (VariableState* variable : read_only_) variable->lock.unlock_shared();
 }
 
 Transaction::~Transaction() {
@@ -67,10 +76,12 @@ Transaction::~Transaction() {
 
 void Transaction::begin_commit() {
   if (std::exchange(committing_, true)) return;
+  bool may_be_borrowed = false;
   for (VariableState* variable : written_) {
-    variable->lock.lock();
+    may_be_borrowed |= variable->lock.lock();
     variable->agreed_by.store(0, std::memory_order_relaxed);
   }
+  if (may_be_borrowed) ReadSet::count_all_borrowed();
 }
 
 bool Transaction::may_overwrite(std::size_t parameter) const {

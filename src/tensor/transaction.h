@@ -5,17 +5,14 @@
 
 #include "plait/base/function_ref.h"
 #include "plait/base/inline_vector.h"
-#include "tensor/cell.h"
+#include "tensor/read_set.h"
 
 namespace plait::detail {
 
 /// One call's use of its variables: they are read at one moment, and the writes are committed together or not at all.
 class Transaction final : public runtime::Donor {
  public:
-  struct Use {
-    VariableState* variable;
-    bool written;
-  };
+  using Use = VariableUse;
 
   /// While one lives, a transaction of this thread that would write throws. A host callback runs within a call that
   /// holds write locks, so waiting for another could last for ever, and its write would outlive a call that fails.
@@ -30,18 +27,18 @@ class Transaction final : public runtime::Donor {
     const std::string* outer_;
   };
 
-  /// Takes the write lock of each written variable, and reads them all. The variables are distinct, and are the
-  /// parameters of a program from `first_parameter` on.
-  explicit Transaction(std::span<const Use> uses, std::size_t first_parameter = 0)
-      : Transaction(uses, first_parameter, [] {}) {}
+  /// Takes the write lock of each written variable, and reads them all. The variables are distinct.
+  explicit Transaction(std::span<const Use> uses) : Transaction(uses, [] {}) {}
   /// Also calls `while_reading`, during which nobody commits to any of them.
-  Transaction(std::span<const Use> uses, std::size_t first_parameter, FunctionRef<void()> while_reading);
+  Transaction(std::span<const Use> uses, FunctionRef<void()> while_reading);
+  /// For a compiled call, whose parameters they are from `first_parameter` on. It borrows those that it only reads.
+  Transaction(std::span<const Use> uses, std::size_t first_parameter);
   Transaction(const Transaction&) = delete;
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
 
   runtime::Buffer& value(std::size_t use) const {
-    return uses_[use].written ? *uses_[use].variable->value : *snapshot_[use];
+    return uses_[use].written ? *uses_[use].variable->value : read_[use];
   }
 
   /// Swaps in one value for each written variable, in order. The caller gets the old ones, to drop outside the locks.
@@ -53,13 +50,14 @@ class Transaction final : public runtime::Donor {
   bool may_overwrite(std::size_t parameter) const override;
 
  private:
+  void lock_written();
   void drop_stale_copies();
 
   std::span<const Use> uses_;
-  std::size_t first_parameter_;
-  /// Each in the order of the ids.
-  InlineVector<VariableState*> written_, read_only_;
-  InlineVector<Ref<runtime::Buffer>> snapshot_;
+  std::size_t first_parameter_ = 0;
+  /// In the order of the ids.
+  InlineVector<VariableState*> written_;
+  ReadSet read_;
   bool committing_ = false;
   /// The values that a back end may have overwritten, or whose copies it may have.
   mutable InlineVector<runtime::Buffer*> donated_;

@@ -122,7 +122,7 @@ Snapshot snapshot(std::span<const Variable> variables, std::span<const random::G
 
   Snapshot taken{{}, std::vector<random::Generator::State>(streams.size())};
   const Transaction moment(
-      uses, 0, [&] { std::ranges::transform(streams, taken.streams.begin(), &GeneratorState::committed_state); });
+      uses, [&] { std::ranges::transform(streams, taken.streams.begin(), &GeneratorState::committed_state); });
   for (const Variable& variable : variables) {
     taken.values.push_back(detail::tensor_of(moment.value(use_of[variable.id()])));
   }

@@ -10,7 +10,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "base/spin.h"
+#include "base/sharded.h"
 #include "plait/transforms/jit.h"
 #include "transforms/specialization.h"
 #include "transforms/trace_difference.h"
@@ -23,14 +23,15 @@ using Found = std::shared_ptr<const Specialization>;
 
 std::atomic<bool> checking_captures = std::getenv("PLAIT_CHECK_CAPTURES") != nullptr;
 
-/// The traces that some threads used last. Each pointer counts its references apart from those of other shards, so
+/// The traces that each thread used last. Each pointer counts its references apart from those of other shards, so
 /// warm calls on different threads write to no common memory.
-class alignas(64) CacheShard {
+class RecentTraces {
  public:
   /// Sets `reported` if it has told the trace's schedule of this call and those before it.
   Found find(const Arguments& arguments, int replicas, bool& reported) {
-    const std::scoped_lock lock(lock_);
-    for (Entry& entry : entries_) {
+    auto& shard = shards_.own();
+    const std::scoped_lock lock(shard.lock);
+    for (Entry& entry : shard.entries) {
       if (!entry.trace || !entry.trace->serves(arguments, replicas)) continue;
       reported = ++entry.calls >= entry.trace->rechecks.stride();
       if (reported) entry.report();
@@ -40,24 +41,22 @@ class alignas(64) CacheShard {
   }
 
   void add(const Found& trace) {
-    Entry entry{Found(std::make_shared<Padded>(trace), trace.get())};
-    const std::scoped_lock lock(lock_);
-    std::swap(entries_.at(added_++ % entries_.size()), entry);
+    Entry entry{with_own_count(trace)};
+    auto& shard = shards_.own();
+    const std::scoped_lock lock(shard.lock);
+    std::swap(shard.entries.at(shard.added++ % shard.entries.size()), entry);
     entry.report();
   }
 
   void clear() {
-    decltype(entries_) dropped;
-    const std::scoped_lock lock(lock_);
-    std::swap(entries_, dropped);
+    std::vector<Entry> dropped;  // Freed after the locks are released.
+    shards_.for_each([&](Recent& shard) {
+      for (Entry& entry : shard.entries) dropped.push_back(std::exchange(entry, {}));
+    });
     std::ranges::for_each(dropped, &Entry::report);
   }
 
  private:
-  struct alignas(64) Padded {
-    Found trace;
-  };
-
   struct Entry {
     Found trace;
     /// Those that the trace's schedule has yet to hear of.
@@ -68,17 +67,13 @@ class alignas(64) CacheShard {
     }
   };
 
-  SpinLock lock_;
-  std::size_t added_ = 0;
-  std::array<Entry, 6> entries_;
-};
+  struct Recent {
+    std::size_t added = 0;
+    std::array<Entry, 6> entries;
+  };
 
-std::size_t thread_number() {
-  static std::atomic<std::size_t> threads_seen = 0;
-  [[gnu::tls_model("initial-exec")]] thread_local std::size_t number = 0;
-  if (number == 0) number = threads_seen.fetch_add(1, std::memory_order_relaxed) + 1;
-  return number;
-}
+  Sharded<Recent> shards_;
+};
 
 }  // namespace
 
@@ -90,16 +85,15 @@ class TraceCache::Table {
   Found find(const Arguments& arguments, Body body, int replicas) {
     CaptureWatch* const caller = current_watch;
     const CaptureWatch::Scope unwatched(nullptr);
-    CacheShard& shard = shards_[thread_number() % shards_.size()];
     bool reported = true;
-    Found trace = shard.find(arguments, replicas, reported);
+    Found trace = recent_.find(arguments, replicas, reported);
     if (!trace) {
       std::unique_lock lock(mutex_);
       // A thread inside a body could be what the other tracer is waiting for, so it never waits.
       trace = look_up(arguments, replicas, /*may_wait=*/caller == nullptr, lock);
       if (!trace) return shared_with(caller, trace_anew(arguments, body, replicas, lock));
       lock.unlock();
-      shard.add(trace);
+      recent_.add(trace);
       trace->rechecks.count(1);
     }
     if (is_due(trace, reported) && !recheck(*trace, arguments, body, replicas)) [[unlikely]] {
@@ -198,7 +192,7 @@ class TraceCache::Table {
     lock.unlock();
     traced_.notify_all();
     if (error) std::rethrow_exception(error);
-    if (!dropped.empty()) std::ranges::for_each(shards_, &CacheShard::clear);
+    if (!dropped.empty()) recent_.clear();
     return trace;
   }
 
@@ -246,7 +240,7 @@ class TraceCache::Table {
 
   void say(std::string_view remark) const { std::fputs(text("plait: ", function_, " ", remark, "\n").c_str(), stderr); }
 
-  std::array<CacheShard, 32> shards_;
+  RecentTraces recent_;
   const JitOptions options_;
   const std::string function_;
   mutable std::mutex mutex_;

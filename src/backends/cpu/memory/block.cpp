@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 
@@ -41,10 +40,9 @@ std::byte* allocate(std::size_t bytes) {
     return start + page_size() + usable - bytes;
   }
   if (bytes < smallest_mapped) return static_cast<std::byte*>(std::aligned_alloc(cache_line, round_to_line(bytes)));
-  static std::atomic<std::size_t> blocks_made = 0;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::size_t blocks_made = 0;
   std::byte* start = take_mapping(size_class(bytes + stagger));
-  return start == nullptr ? nullptr
-                          : start + blocks_made.fetch_add(1, std::memory_order_relaxed) * 9 * cache_line % stagger;
+  return start == nullptr ? nullptr : start + blocks_made++ * 9 * cache_line % stagger;
 }
 
 }  // namespace
