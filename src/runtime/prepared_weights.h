@@ -1,34 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "runtime/backend.h"
 
 // The work that a program does on weights alone, such as folding batch norm and packing filters, runs once for each
-// version of those weights.
+// version of those weights. This takes it out of the program, and `preparation.h` keeps its results.
 namespace plait::runtime {
-
-class Preparation;
-
-/// What a buffer holds until it is freed or overwritten. A buffer gets one when it is first used as weights.
-class Contents {
- public:
-  Contents();
-  Contents(const Contents&) = delete;
-  Contents& operator=(const Contents&) = delete;
-  ~Contents();
-
-  std::uint64_t number() const { return number_; }
-  void tell_at_end(const std::weak_ptr<Preparation>& preparation);
-
- private:
-  std::uint64_t number_;
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Preparation>> users_;
-};
 
 /// Which values depend on nothing but stable parameters, through cheap instructions.
 std::vector<bool> stable_values(const ir::Program& program, const std::vector<bool>& stable);
