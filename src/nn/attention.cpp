@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "nn/support.h"
+#include "plait/ops/composites.h"
 #include "plait/ops/ops.h"
 #include "plait/transforms/jit.h"
 
@@ -17,15 +18,9 @@ constexpr double hidden = -std::numeric_limits<double>::infinity();
 class Visibility {
  public:
   /// `scores` is [..., queries, keys].
-  Visibility(const AttentionOptions& options, const Shape& scores)
-      : queries_(scores[scores.size() - 2]), keys_(scores.back()), causal_(options.causal && queries_ > 1) {
-    const Tensor& mask = options.mask;
-    if (!mask.defined()) return;
-    if (is_integer(mask.dtype()) || broadcast_shapes("attention", mask.shape(), scores) != scores) {
-      fail("attention: the mask must be booleans or floats that broadcast to ", scores, ", but is ", mask.type());
-    }
-    const Shape shape = Shape::filled(scores.size() - mask.rank(), 1) + mask.shape();
-    mask_ = broadcast_to(mask.dtype() == boolean ? mask : mask != hidden, shape.with(shape.size() - 1, keys_));
+  Visibility(const Tensor& mask, bool causal, const Shape& scores)
+      : queries_(scores[scores.size() - 2]), keys_(scores.back()), causal_(causal && queries_ > 1) {
+    if (mask.defined()) mask_ = mask.dtype() == boolean ? mask : mask != hidden;
   }
 
   bool hides_any() const { return (causal_ || mask_.defined()) && keys_ > 0; }
@@ -66,23 +61,39 @@ Tensor clear_nonfinite(Tensor& x) {
   return has_any;
 }
 
-// A hidden key has weight 0, but products would still meet its NaN, forward and backward. So they get finite operands,
+/// The mask with the rank of the scores, and an entry for each key.
+Tensor aligned_mask(const Tensor& mask, const Shape& scores) {
+  if (is_integer(mask.dtype()) || broadcast_shapes("attention", mask.shape(), scores) != scores) {
+    fail("attention: the mask must be booleans or floats that broadcast to ", scores, ", but is ", mask.type());
+  }
+  const Shape shape = Shape::filled(scores.size() - mask.rank(), 1) + mask.shape();
+  return broadcast_to(mask, shape.with(shape.size() - 1, scores.back()));
+}
+
+/// What a kernel for the gradient needs in order to make the weights again. `factor` is 1, or NaN for a spoiled query.
+Tensor statistics_of(const Tensor& logits, const Tensor& factor, const Shape& output) {
+  const Tensor x = stop_gradient(logits);
+  if (x.size() == 0) return zeros(output.with(output.size() - 1, 2), x.dtype());
+  const Tensor largest = maximum(max(x, -1, keepdims), finfo(x.dtype()).min);
+  const Tensor total = sum(exp(x - largest), -1, keepdims);
+  const Shape rows = output.with(output.size() - 1, 1);
+  return concat({broadcast_to(largest, rows), broadcast_to(where(total == 0, 0, factor / total), rows)}, -1);
+}
+
+// A hidden key has weight 0, but matmuls would still meet its NaN, forward and backward. So they get finite operands,
 // and the result of a query that really does see an infinity or NaN is made NaN afterwards.
-Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
-  const Visibility visibility(options, scores_shape(queries.shape(), keys.shape()));
-  const double scale = 1 / std::sqrt(static_cast<double>(queries.shape(-1)));
-  const DType of_scores = result_type(result_type(queries, scale), keys.dtype());
-  const DType dtype = result_type(of_scores, values.dtype());
-  Tensor q = astype(queries, accumulator_of(of_scores));
-  Tensor k = astype(keys, q.dtype());
-  // The weights of many keys are too small for `f16`.
-  Tensor v = astype(values, dtype == f16 ? f32 : dtype);
+std::vector<Tensor> weighted_values(Tensor q, Tensor k, Tensor v, const Tensor& scale, const Tensor& mask,
+                                    bool causal) {
+  const Visibility visibility(mask, causal, scores_shape(q.shape(), k.shape()));
   const auto scores = [&] { return matmul(q * scale, matrix_transpose(k)); };
   const auto mix = [&](const Tensor& weights) { return matmul(astype(weights, v.dtype()), v); };
-  if (!visibility.hides_any()) return astype(mix(softmax(scores())), dtype);
+  if (!visibility.hides_any()) {
+    const Tensor logits = scores(), output = mix(softmax(logits));
+    return {output, statistics_of(logits, ones({}, q.dtype()), output.shape())};
+  }
 
   const Tensor seen = visibility.seen();
-  Tensor spoiled = clear_nonfinite(q) && visibility.sees_any(ones({1, keys.shape(-2)}, boolean));
+  Tensor spoiled = clear_nonfinite(q) && visibility.sees_any(ones({1, k.shape(-2)}, boolean));
   if (visibility.varies_by_query()) {
     const Tensor in_keys = clear_nonfinite(k);
     spoiled = spoiled || visibility.sees_any(matrix_transpose(in_keys || clear_nonfinite(v)));
@@ -90,11 +101,31 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, c
     k = where(matrix_transpose(seen), k, 0);
     v = where(matrix_transpose(seen), v, 0);
   }
-  const bool adds = options.mask.defined() && options.mask.dtype() != boolean;
-  Tensor weights = softmax(where(seen, adds ? scores() + astype(options.mask, q.dtype()) : scores(), hidden));
+  const bool adds = mask.defined() && mask.dtype() != boolean;
+  const Tensor logits = where(seen, adds ? scores() + mask : scores(), hidden);
+  Tensor weights = softmax(logits);
   // This changes no weight, but drops the gradient of a hidden one, which a huge value can make infinite.
   if (visibility.varies_by_query()) weights = where(seen, weights, 0);
-  return astype(mix(weights) * astype(where(spoiled, std::numeric_limits<double>::quiet_NaN(), 1), v.dtype()), dtype);
+  const Tensor factor = astype(where(spoiled, std::numeric_limits<double>::quiet_NaN(), 1), q.dtype());
+  const Tensor output = mix(weights) * astype(factor, v.dtype());
+  return {output, statistics_of(logits, factor, output.shape())};
+}
+
+Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const AttentionOptions& options) {
+  const double scale = 1 / std::sqrt(static_cast<double>(queries.shape(-1)));
+  const DType of_scores = result_type(result_type(queries, scale), keys.dtype());
+  const DType dtype = result_type(of_scores, values.dtype()), wide = accumulator_of(of_scores);
+  // The weights of many keys are too small for `f16`.
+  std::vector operands = {astype(queries, wide), astype(keys, wide), astype(values, dtype == f16 ? f32 : dtype),
+                          full({1, 1}, scale, wide)};
+  if (options.mask.defined()) {
+    const Tensor mask = aligned_mask(options.mask, scores_shape(queries.shape(), keys.shape()));
+    operands.push_back(mask.dtype() == boolean ? mask : astype(mask, wide));
+  }
+  const auto body = [&](const std::vector<Tensor>& x) {
+    return weighted_values(x[0], x[1], x[2], x[3], x.size() > 4 ? x[4] : Tensor(), options.causal);
+  };
+  return astype(detail::call_as_attention(operands, options.causal, body), dtype);
 }
 
 /// Gives the queries' heads two axes, [key heads, queries for each], along the second of which the keys broadcast.
@@ -171,7 +202,7 @@ Slice columns_of(const Dense& qkv, int part) {
 std::pair<Tensor, Tensor> positions_in_use(const Tensor& x, const Tensor& memory, std::int64_t heads,
                                            const Tensor& mask) {
   const Shape scores = scores_shape(shape_by_heads(x, heads), shape_by_heads(memory, heads));
-  const Tensor seen = Visibility({.mask = mask}, scores).seen();
+  const Tensor seen = Visibility(aligned_mask(mask, scores), false, scores).seen();
   return {expand_dims(any(seen, {-3, -1}), -1), expand_dims(any(seen, {-3, -2}), -1)};
 }
 

@@ -48,9 +48,33 @@ Outputs split_axis(const Call& call) {
   return cut(x, call.axis(), lengths);
 }
 
+/// Known indices that reverse the order of equal runs, or the order within each, as rotary embeddings do to pairs, need
+/// no lookups.
+std::optional<Value> as_reversal(const Value& x, int axis, const Tensor& indices) {
+  const std::int64_t size = x.shape()[axis];
+  if (indices.shape() != Shape{size} || size == 0 || x.rank() == max_rank) return std::nullopt;
+  const std::vector<std::int64_t> wanted = indices.to_vector<std::int64_t>();
+  if (wanted[0] < 0 || wanted[0] >= size) return std::nullopt;
+  for (const bool within : {true, false}) {
+    const std::int64_t run = within ? wanted[0] + 1 : size - wanted[0];
+    bool matches = size % run == 0;
+    for (std::int64_t i = 0; matches && i < size; ++i)
+      matches = wanted[i] == (within ? i / run * run + run - 1 - i % run : size - run - i / run * run + i % run);
+    if (!matches) continue;
+    const Shape shape = x.stored().shape();
+    const int stored = x.stored_axis(axis);
+    const Tensor runs =
+        reshape(x.stored(), shape.slice(0, stored) + Shape{size / run, run} + shape.slice(stored + 1, shape.size()));
+    return x.with(reshape(flip(runs, stored + (within ? 1 : 0)), shape));
+  }
+  return std::nullopt;
+}
+
 Outputs gather_slices(const Call& call) {
   const Value& x = call.value(0);
   const int axis = call.axis();
+  if (const auto reversed = call.value(1).is_known() ? as_reversal(x, axis, call.value(1).host()) : std::nullopt)
+    return *reversed;
   if (call.value(1).rank() > 0 || !call.value(1).is_known()) return take(call[0], call[1], axis);
   const std::int64_t size = x.shape()[axis];
   const std::int64_t index = call.host_integer(1);

@@ -5,7 +5,9 @@
 
 #include "base/immortal.h"
 #include "base/lru_cache.h"
+#include "ir/composites.h"
 #include "ir/control.h"
+#include "plait/ops/composites.h"
 #include "tensor/staging.h"
 
 namespace plait::detail {
@@ -68,7 +70,15 @@ Tensor composite(std::string_view name, const Tensor& operand, std::initializer_
       .forward = traced_rule("jvp", forward), .backward = traced_rule("vjp", backward), .inputs = 1};
   const ir::ProgramPtr program =
       traced(name, {&operand, 1}, settings, [&](std::span<const Tensor> x) { return body(x[0]); });
-  return emit(rules.attached_to(ir::call(text("plait.", name), program)), {operand});
+  const ir::Operation call = rules.attached_to(ir::call(text("plait.", name), program));
+  const bool is_softmax = name == "softmax" && *settings.begin() == Dims{operand.rank() - 1};
+  return emit(is_softmax ? as_composite(call, ir::Composite::softmax) : call, {operand});
+}
+
+Tensor call_as_attention(const Tensors& operands, bool causal, FunctionRef<Tensors(const Tensors&)> body) {
+  const ir::Operation call = ir::call("attention", stage_program("attention", types_of(operands), body));
+  return emit(as_composite(call, ir::Composite::attention).with(ir::Attr::causal, std::int64_t{causal ? 1 : 0}),
+              operands);
 }
 
 }  // namespace plait::detail

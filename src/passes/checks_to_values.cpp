@@ -197,7 +197,7 @@ Value unless_failed(ir::Builder& builder, Value ok, Value after, Value before) {
 
 CheckedProgram checks_to_values(const ir::Program& program, const std::vector<Fallback>& fallbacks, bool in_group) {
   // Checks that repeat, or that cannot fail, would only add results.
-  const ir::ProgramPtr flat = remove_dead_code(*simplify(*inline_calls(program)));
+  const ir::ProgramPtr flat = remove_dead_code(*simplify(*name_composites(program)));
   Converter converter(in_group);
   const Values parameters = converter.builder.parameters(flat->parameter_types());
   Values results = converter.splice(*flat, parameters);

@@ -13,6 +13,11 @@ namespace plait::passes {
 
 /// Replaces each `call` with its body, unless it has a native kernel.
 ir::ProgramPtr inline_calls(const ir::Program& program);
+/// The same, but for the composites that `keeps` picks.
+ir::ProgramPtr inline_calls(const ir::Program& program, detail::FunctionRef<bool(const ir::Operation&)> keeps);
+
+/// Inlines all calls but the composites that a back end may have kernels for, and names those that are spelled out.
+ir::ProgramPtr name_composites(const ir::Program& program);
 
 /// Replaces collectives with what they give when there is one replica.
 ir::ProgramPtr run_alone(const ir::Program& program);

@@ -37,7 +37,7 @@ std::optional<Layout> reshaped(const Layout& split, const Shape& from, const Sha
 }  // namespace
 
 ir::ProgramPtr Sharder::prepared(const ir::Program& program) {
-  return remove_dead_code(*simplify(*run_alone(*inline_calls(program))));
+  return remove_dead_code(*simplify(*run_alone(*name_composites(program))));
 }
 
 Sharder::Sharder(ir::ProgramPtr source, const Layouts& parameters, const BatchRows& rows)

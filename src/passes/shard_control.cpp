@@ -2,6 +2,7 @@
 // way.
 
 #include "base/lists.h"
+#include "ir/composites.h"
 #include "ir/control.h"
 #include "passes/effects.h"
 #include "passes/passes.h"
@@ -57,6 +58,7 @@ void Sharder::shard_host_effect(const Instruction& effect) {
 void Sharder::shard_control(const Instruction& instruction) {
   if (instruction.op() == Op::cond) return shard_cond(instruction);
   if (instruction.op() != Op::call) return shard_loop(instruction);
+  if (composite_of(instruction.operation) != ir::Composite::none) return shard_composite(instruction);
 
   // Only a call with a native kernel is left. Nobody knows what the kernel does with the batch, so it gets all of it.
   const Layouts operands(instruction.operands.size()), results(instruction.results.size());
@@ -65,6 +67,32 @@ void Sharder::shard_control(const Instruction& instruction) {
     regions[0] = Sharder(prepared(*regions[0]), operands, rows_).finish(results);
   }
   add_control(instruction, std::move(regions), operands, results);
+}
+
+/// It keeps its name if it only gets fewer entries along a leading axis.
+void Sharder::shard_composite(const Instruction& call) {
+  Layouts operands = summed(layouts_of(call.operands));
+  const auto split = std::ranges::find(operands, Layout::split, &Layout::kind);
+  const auto from_end = [&](Value value, const Layout& layout) { return source_->type(value).rank() - layout.axis; };
+  const int place = split == operands.end() ? 0 : from_end(call.operands[split - operands.begin()], *split);
+  const std::int64_t size = place == 0 ? 0 : source_->type(call.operands[split - operands.begin()]).shape[split->axis];
+  // The layout that a value takes if that axis is a leading one.
+  const auto along_batch = [&, like = place == 0 ? Layout() : *split](Value value) {
+    const Shape& shape = source_->type(value).shape;
+    return place > 2 && shape.size() >= place && shape[shape.size() - place] == size ? like.along(shape.size() - place)
+                                                                                     : Layout();
+  };
+  const auto is_split = [](const Layout& layout) { return layout.kind == Layout::split; };
+  Layouts results = detail::each(call.results, along_batch);
+  const bool keeps_name = place == 0 || std::ranges::all_of(results, is_split);
+  if (keeps_name) operands = detail::each(call.operands, along_batch);
+
+  Sharder body(prepared(*call.operation.regions[0]), operands, rows_);
+  if (!keeps_name) results = body.results();
+  const ir::Operation plain = ir::call(call.operation.name(), tidied(body.finish(results)));
+  const Values made = builder_.add_all(keeps_name ? as_same_composite(plain, call.operation) : plain,
+                                       in_layouts(call.operands, operands));
+  for (std::size_t i = 0; i < made.size(); ++i) define(call.results[i], results[i], made[i]);
 }
 
 void Sharder::add_control(const Instruction& instruction, std::vector<ir::ProgramPtr> regions, const Layouts& operands,

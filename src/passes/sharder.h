@@ -105,6 +105,7 @@ class Sharder {
   void shard_host_effect(const Instruction& effect);
   void shard_control(const Instruction& instruction);
   void shard_cond(const Instruction& cond);
+  void shard_composite(const Instruction& call);
   void shard_loop(const Instruction& instruction);
   void add_control(const Instruction& instruction, std::vector<ir::ProgramPtr> regions, const Layouts& operands,
                    const Layouts& results);

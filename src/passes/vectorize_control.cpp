@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/composites.h"
 #include "passes/effects.h"
 #include "passes/vectorizer.h"
 #include "plait/base/error.h"
@@ -68,13 +69,15 @@ LiftedList Vectorizer::without_idle_lanes(LiftedList factors) {
 LiftedList Vectorizer::call(const Operation& operation, const LiftedList& operands) {
   const ir::Program& body = *operation.regions[0];
   // A sum across replicas must see the product that it sums, which is often in another call. So must a branch.
-  if ((lanes_ == Lanes::replicas || in_branch_) && ir::is_plain_call(operation)) return run(body, operands);
+  const bool is_composite = composite_of(operation) != ir::Composite::none;
+  if (((lanes_ == Lanes::replicas && !is_composite) || in_branch_) && ir::is_plain_call(operation))
+    return run(body, operands);
 
   // A rule may use an operand that the body ignores, so then every example gets results of its own. Replicas cannot
   // afford that caution: only a value that does not vary may be assigned to a variable.
   const Mask in = varying_of(operands);
   ir::CallRules rules = ir::CallRules::of(operation);
-  Mask out(body.results().size(), rules.is_custom() && lanes_ == Lanes::examples);
+  Mask out(body.results().size(), is_composite || (rules.is_custom() && lanes_ == Lanes::examples));
   const std::string transform = lanes_ == Lanes::examples ? "vmap" : "run";
   const ProgramPtr vectorized = body.derived(detail::text(transform, " ", count_, " ", detail::digits(join(in, out))),
                                              [&] { return region(body, in, out, count_, lanes_); });
@@ -87,7 +90,7 @@ LiftedList Vectorizer::call(const Operation& operation, const LiftedList& operan
   if (rules.backward)
     rules.backward = Vectorizer(count_, lanes_).backward_rule(*rules.backward, join(in, out, out), out);
   const Operation plain = ir::call(detail::text(transform, "(", operation.name(), ")"), vectorized);
-  return lifted(builder_.add_all(rules.attached_to(plain), values_of(operands)), out);
+  return lifted(builder_.add_all(rules.attached_to(as_same_composite(plain, operation)), values_of(operands)), out);
 }
 
 Value Vectorizer::share_of_one_lane(Value x) {

@@ -79,7 +79,7 @@ TEST(FusedAttention, MatchesEagerInBothDirections) {
     const auto in_f64 = map_tensors(qkv, [](const Tensor& x) { return astype(x, f64); });
     expect_near({forward(qkv)}, {attend(in_f64)});
     expect_near(jit(gradient)(qkv), gradient(in_f64));
-    EXPECT_NE(forward.optimized_program(qkv).find("= scan"), std::string::npos);
+    EXPECT_NE(forward.optimized_program(qkv).find("= attention:"), std::string::npos);
   }
 }
 
@@ -106,7 +106,7 @@ TEST(FusedAttention, TakesTheHeadsOfOneSequenceApart) {
   const auto gradient = grad([&](const Tensor& y) { return sum(square(attend(y))); });
   const auto compiled = jit(attend);
   expect_near({compiled(x), jit(gradient)(x)}, {attend(astype(x, f64)), gradient(astype(x, f64))});
-  EXPECT_NE(compiled.optimized_program(x).find("= scan"), std::string::npos);
+  EXPECT_NE(compiled.optimized_program(x).find("= attention:"), std::string::npos);
 }
 
 TEST(FusedAttention, NeverHoldsAllScores) {

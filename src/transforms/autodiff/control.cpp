@@ -1,5 +1,6 @@
 // The derivatives of calls, branches and loops: the same op again, around derivatives of its regions.
 
+#include "ir/composites.h"
 #include "passes/effects.h"
 #include "transforms/autodiff/activity.h"
 #include "transforms/autodiff/programs.h"
@@ -81,7 +82,30 @@ Tensors pull_back_program(const std::string& name, const ir::Program& program, c
   return at_marks(emit_all(ir::call(name, derivative), join(arguments, given)), in);
 }
 
+/// The same derivative under a name of its own. It is given the results too, which a kernel needs and the body ignores.
+Tensors pull_back_attention(const Step& step, const Tensor& cotangent, const Mask& wanted) {
+  const ir::Program& forward = *step.operation.regions[0];
+  const Mask out = {true, false};
+  const Mask in = both(wanted, reached_parameters(forward, out));
+  if (count_marks(in) == 0) return Tensors(in.size());
+  const Tensors operands = join(step.operands, step.results, Tensors{cotangent});
+  ir::Builder body;
+  const Values parameters = body.parameters(types_of(operands));
+  const ProgramPtr derivative = vjp_program(forward, in, out, {cotangent.type()}, /*widens=*/false);
+  const Values results = body.splice(*derivative, join(part(parameters, 0, in.size()), Values{parameters.back()}));
+  Dims positions;
+  for (std::int64_t i = 0; i < std::ssize(in); ++i) {
+    if (in[i]) positions.push_back(i);
+  }
+  const Operation call = as_same_composite(ir::call("vjp(attention)", body.finish(results)), step.operation);
+  return at_marks(emit_all(as_composite(call, ir::Composite::attention_grad).with(Attr::wanted, positions), operands),
+                  in);
+}
+
 Tensors pull_back_call(const Step& step, const Tensors& cotangents, const Mask& wanted) {
+  if (composite_of(step.operation) == ir::Composite::attention && nonzero(cotangents) == Mask{true, false} &&
+      wanted.size() <= 5)
+    return pull_back_attention(step, cotangents[0], wanted);
   const ir::CallRules rules = derivative_rules(step.operation);
   const std::string name = text("vjp(", step.operation.name(), ")");
   const Tensors operands =

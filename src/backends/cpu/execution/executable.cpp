@@ -160,7 +160,7 @@ class GroupExecutable final : public runtime::Executable {
   static passes::Vectorized vectorized(const ir::Program& program, runtime::CompileOptions& options) {
     options.varying.resize(program.parameters().size());
     // Inlined first, so that a sum over the replicas can meet the product that it follows.
-    const ir::ProgramPtr flat = passes::remove_dead_code(*passes::simplify(*passes::inline_calls(program)));
+    const ir::ProgramPtr flat = passes::remove_dead_code(*passes::simplify(*passes::name_composites(program)));
     return passes::vectorize(*flat, options.varying, std::ssize(options.devices), passes::Lanes::replicas);
   }
 

@@ -12,6 +12,9 @@ namespace plait::cpu {
 /// Runs all of them, in order. `stable` is that of `runtime::CompileOptions`.
 ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable = {});
 
+/// Makes each composite that the attention kernel takes a fused op, with the views around it.
+ir::ProgramPtr fuse_attention_views(const ir::Program& program);
+
 /// Makes each convolution or matmul on weights a `packed_conv` or a `winograd_conv`, whose filter ordinary instructions
 /// pack. `stable` marks the parameters that are weights, so that packing them is paid for once.
 ir::ProgramPtr pack_weights(const ir::Program& program, const std::vector<bool>& stable);

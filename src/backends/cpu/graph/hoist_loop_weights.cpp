@@ -103,7 +103,7 @@ ir::ProgramPtr with_flat_bodies(const ir::Program& program) {
   return passes::rewrite(program, [](ir::Builder& builder, ir::Operation operation, Values operands) {
     if (is_loop_of_matmuls(operation))
       operation.regions.back() =
-          passes::remove_dead_code(*passes::simplify(*passes::inline_calls(*operation.regions.back())));
+          passes::remove_dead_code(*passes::simplify(*passes::name_composites(*operation.regions.back())));
     return builder.add_all(std::move(operation), std::move(operands));
   });
 }

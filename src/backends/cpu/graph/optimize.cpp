@@ -1,13 +1,14 @@
 #include "backends/cpu/graph/graph_passes.h"
 #include "backends/cpu/graph/tile_batch.h"
-#include "backends/cpu/kernels/routine.h"
+#include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/memory/block.h"
 
 namespace plait::cpu {
 
 ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable) {
   const auto tidied = [](const ir::ProgramPtr& p) { return passes::remove_dead_code(*passes::simplify(*p)); };
-  ir::ProgramPtr p = passes::inline_calls(program);
+  ir::ProgramPtr p = passes::inline_calls(*passes::name_composites(program),
+                                          [](const ir::Operation& call) { return has_attention_kernel(call); });
   p = passes::run_alone(*p);  // A group's collectives are gone by now.
   p = tidied(p);              // Later passes meet no empty tensor.
   p = gather_checks(p);
@@ -19,6 +20,7 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
   p = pack_weights(*passes::remove_dead_code(*p), stable);
   p = unstride_convolutions(*p);
   p = split_reductions(*p);
+  p = fuse_attention_views(*tidied(p));
   // What fits in the shared cache is quicker to keep, and a few parts of attention fit in a core's own. Tests that
   // guard pages reach both passes with small programs.
   p = rematerialize(tidied(p), guards_pages() ? 0 : 32 << 20);

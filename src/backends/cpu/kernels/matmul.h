@@ -46,8 +46,8 @@ struct PackedMatmul {
   std::int64_t lhs_stride;
   const float* panel;
   std::int64_t panel_step, vector_gap, rows, depth, columns;
-  /// The panel that will be used after this call's last, to fetch meanwhile.
-  const float* next_panel;
+  /// The panel that will be used after this call's last, to fetch meanwhile, or null if all are in a cache.
+  const float* next_panel = nullptr;
   /// Whether the result already holds part of the sum.
   bool adds = false;
   /// So many matmuls in a row, whose parts are these distances apart.

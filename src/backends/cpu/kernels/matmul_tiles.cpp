@@ -35,12 +35,12 @@ struct Tiles {
     std::int64_t panel_step, vector_gap;
     std::int64_t depth, last_lanes;
     bool adds;
-    /// Memory to fetch meanwhile: at each step, one place for each vector, `ahead_gap` apart.
+    /// Memory to fetch meanwhile: at each step, one place for each vector, `ahead_gap` apart. None if the step is 0.
     const T* ahead;
     std::int64_t ahead_step, ahead_gap;
   };
 
-  template <int Rows, int Vectors>
+  template <int Rows, int Vectors, bool Fetches>
   static void multiply_tile(const Tile& tile) {
     Vector sums[Rows][Vectors];
     HWY_UNROLL(6)
@@ -54,7 +54,7 @@ struct Tiles {
     for (std::int64_t k = tile.depth; k > 0;
          --k, lhs += tile.lhs_step, panel += tile.panel_step, ahead += tile.ahead_step) {
       HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
+      for (int v = 0; v < (Fetches ? Vectors : 0); ++v) __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
       Vector right[Vectors];
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, panel + v * tile.vector_gap);
@@ -101,12 +101,12 @@ struct Tiles {
 
   template <int... Index>
   static constexpr auto tile_table(std::integer_sequence<int, Index...> /*indices*/) {
-    return std::array{&multiply_tile<Index / most_vectors + 1, Index % most_vectors + 1>...};
+    return std::array{&multiply_tile<Index / 2 / most_vectors + 1, Index / 2 % most_vectors + 1, Index % 2 == 1>...};
   }
 
   static void run_tile(const Tile& tile, std::int64_t rows, std::int64_t vectors) {
-    static constexpr auto tiles = tile_table(std::make_integer_sequence<int, tile_rows * most_vectors>());
-    tiles[(rows - 1) * most_vectors + vectors - 1](tile);
+    static constexpr auto tiles = tile_table(std::make_integer_sequence<int, 2 * tile_rows * most_vectors>());
+    tiles[((rows - 1) * most_vectors + vectors - 1) * 2 + (tile.ahead_step != 0 ? 1 : 0)](tile);
   }
 
   /// Copies [depth, columns] of the right side to rows of `width`, padded with zeros.
@@ -223,7 +223,7 @@ void multiply_panel(const PackedMatmul& p) {
   const std::int64_t tiles = (p.rows + tile_rows - 1) / tile_rows;
   const std::int64_t height = p.rows / tiles;
   // Together they fetch the next panel, at an even pace.
-  const std::int64_t pace = (p.panel_step + tiles - 1) / tiles;
+  const std::int64_t pace = p.next_panel != nullptr ? (p.panel_step + tiles - 1) / tiles : 0;
   Floats::Tile tile{.result_stride = p.result_stride,
                     .lhs_row = p.lhs_stride,
                     .lhs_step = p.lhs_step,

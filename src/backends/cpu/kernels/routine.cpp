@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/routine.h"
 
+#include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/onednn.h"
 #include "plait/base/error.h"
 
@@ -25,6 +26,8 @@ Routine make_routine(const ir::Operation& operation, ir::OperandTypes operands, 
     case ir::Op::conv:
     case ir::Op::conv_input_grad:
     case ir::Op::conv_filter_grad: return conv_routine(operation, operands, result);
+    case ir::Op::attention:
+    case ir::Op::attention_grad: return attention_routine(operation);
     case ir::Op::packed_conv:
     case ir::Op::winograd_conv:
     case ir::Op::winograd_filter: return packed_routine(operation, operands, result);
@@ -40,8 +43,7 @@ Routine make_routine(const ir::Operation& operation, ir::OperandTypes operands, 
     case PLAIT_FAMILY(collective):
     case PLAIT_FAMILY(control):
     case PLAIT_FAMILY(effect):
-    case ir::Op::attention:
-    case ir::Op::attention_grad:
+
     case ir::Op::iota:
     case ir::Op::reduce: break;
   }

@@ -93,21 +93,42 @@ void copy_as(Shape shape, void* to, const void* from, std::array<View, 2> views)
   });
 }
 
-}  // namespace
-
-View broadcast_view(const Shape& from, const Shape& to) {
-  View view{0, Dims::filled(to.size() - from.size(), 0) + row_major_strides(from)};
+View stretched(View view, const Shape& from, const Shape& to) {
+  view.strides = Dims::filled(to.size() - from.size(), 0) + view.strides;
   for (int i = 1; i <= from.size(); ++i) {
     if (from[from.size() - i] == 1) view.strides[to.size() - i] = 0;
   }
   return view;
 }
 
+/// Each new axis must lie within one that the view walks evenly.
+std::optional<View> reshaped(View view, Shape from, const Shape& to) {
+  coalesce(from, {&view, 1});
+  Dims strides = Dims::filled(to.size(), 1);
+  for (int axis = to.size() - 1, source = from.size() - 1; axis >= 0; --axis) {
+    if (to[axis] == 1) continue;
+    if (source < 0 || from[source] % to[axis] != 0) return std::nullopt;
+    strides[axis] = view.strides[source];
+    view.strides[source] *= to[axis];
+    if ((from[source] /= to[axis]) == 1) --source;
+  }
+  return View{view.offset, strides};
+}
+
+}  // namespace
+
+View broadcast_view(const Shape& from, const Shape& to) { return stretched({0, row_major_strides(from)}, from, to); }
+
 View view_of(const ir::Operation& operation, const Shape& operand) {
-  View view{0, row_major_strides(operand)};
+  if (operation.op == ir::Op::reshape) return {0, row_major_strides(operation.dims(Attr::shape))};
+  return view_of(operation, operand, {0, row_major_strides(operand)}).value_or(View());
+}
+
+std::optional<View> view_of(const ir::Operation& operation, const Shape& operand, const View& from) {
+  View view = from;
   switch (operation.op) {
-    case ir::Op::broadcast: return broadcast_view(operand, operation.dims(Attr::shape));
-    case ir::Op::transpose: return {0, view.strides.at(operation.dims(Attr::axes))};
+    case ir::Op::broadcast: return stretched(view, operand, operation.dims(Attr::shape));
+    case ir::Op::transpose: return View{view.offset, view.strides.at(operation.dims(Attr::axes))};
     case ir::Op::slice:
       for (int axis = 0; axis < operand.size(); ++axis) {
         view.offset += operation.dims(Attr::starts)[axis] * view.strides[axis];
@@ -120,7 +141,8 @@ View view_of(const ir::Operation& operation, const Shape& operand) {
         view.strides[axis] = -view.strides[axis];
       }
       return view;
-    default: return {0, row_major_strides(operation.dims(Attr::shape))};
+    case ir::Op::reshape: return reshaped(view, operand, operation.dims(Attr::shape));
+    default: return std::nullopt;
   }
 }
 

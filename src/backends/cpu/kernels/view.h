@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "base/thread_pool.h"
@@ -21,6 +22,8 @@ struct View {
 View broadcast_view(const Shape& from, const Shape& to);
 /// The operand of a primitive of `Family::view`, as its result sees it.
 View view_of(const ir::Operation& operation, const Shape& operand);
+/// The same for an operand that is itself a view. A reshape may not be one.
+std::optional<View> view_of(const ir::Operation& operation, const Shape& operand, const View& from);
 
 /// Drops axes of size 1, and merges neighbours that all of `views` walk as one.
 void coalesce(Shape& shape, std::span<View> views);

@@ -167,7 +167,6 @@ Routine winograd_filter_grad_routine(const ConvShape& shape) {
                          .rows = rows,
                          .depth = block.rows,
                          .columns = shape.columns(panel),
-                         .next_panel = outputs,
                          .count = 36,
                          .lhs_distance = in.stride,
                          .panel_distance = out.stride,
