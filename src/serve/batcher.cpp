@@ -22,10 +22,12 @@ namespace detail {
 
 void Detacher::detach(const std::string& path, Variable& variable) {
   const auto [copy, is_new] = copies_.try_emplace(variable.id());
-  if (is_new) copy->second = Variable(place(state_.at(path)), variable.trainable() ? Trainable::yes : Trainable::no);
+  if (is_new) {
+    copy->second = Variable(place(state_.at(path)), variable.trainable() ? Trainable::yes : Trainable::no);
+    weights_.copies.emplace(copy->second.id(), copy->second.value());
+  }
   weights_.originals.try_emplace(variable.id(), path);
   variable = copy->second;
-  weights_.copies.insert(variable.id());
 }
 
 Tensor Detacher::place(const Tensor& x) const {
@@ -78,8 +80,8 @@ void Batcher::submit(const Rows& input, const serve::RequestOptions& options, Ca
 }
 
 std::int64_t Batcher::publish(FunctionRef<Weights(std::span<const Device>)> take) const {
-  const std::shared_ptr<Dispatcher> dispatcher = enter("Evaluator::publish");
-  return dispatcher->runner.publish(take(dispatcher->runner.options.devices));
+  const NoCancellation uninterrupted;
+  return enter("Evaluator::publish")->runner.publish(take);
 }
 
 std::int64_t Batcher::version() const { return enter("Evaluator::version")->runner.version(); }

@@ -35,6 +35,12 @@ serve::Options completed(serve::Options options) {
   return options;
 }
 
+std::vector<Ref<Array>> values_of(const Weights& weights) {
+  std::vector<Ref<Array>> values;
+  for (const auto& [id, value] : weights.copies) values.push_back(Ref<Array>::share(&value.array()));
+  return values;
+}
+
 }  // namespace
 
 Runner::Runner(ServedFunction function, const Rows& example, Weights weights, const serve::Options& given)
@@ -65,10 +71,24 @@ void Runner::check_by_tracing() {
   check_.judge(recording, batch, *weights_);
 }
 
+void Runner::note_packing(const Weights& weights, SizeAndDevice kind, FunctionRef<void()> batch) {
+  const auto is_known = [&] {
+    const std::scoped_lock lock(mutex_);
+    return packings_[kind].version >= weights.version;
+  };
+  if (weights.copies.empty() || is_known()) return batch();
+  Packing seen{weights.version, record_preparations(values_of(weights), batch)};
+  const std::scoped_lock lock(mutex_);
+  std::swap(packings_[kind], seen);
+}
+
 Element Runner::call(const Weights& weights, const Tensors& batch, std::size_t device, bool& recorded_a_program) {
   const void* const model = weights.models[device].get();
-  if (!options.check_function || !check_.wants(batch, weights)) return function_.compute(model, batch);
   Element output;
+  if (!options.check_function || !check_.wants(batch, weights)) {
+    note_packing(weights, {batch[0].shape(0), device}, [&] { output = function_.compute(model, batch); });
+    return output;
+  }
   eagerly([&] {
     const auto flat = [&](const Tensors& inputs) { return (output = function_.compute(model, inputs)).tensors; };
     const Recording recording = record_call(flat, batch);
@@ -109,14 +129,23 @@ void Runner::warm_up() {
   }
 }
 
-std::int64_t Runner::publish(Weights weights) {
+std::int64_t Runner::publish(FunctionRef<Weights(std::span<const Device>)> take) {
+  std::shared_ptr<const Weights> replaced;  // Freed after the locks are released.
+  const std::scoped_lock publishing(publishing_);
+  Weights weights = take(options.devices);
   check_.judge(weights);
-  std::shared_ptr<const Weights> replaced;  // Freed after the lock is released.
-  const std::scoped_lock lock(mutex_);
-  if (weights.key != weights_->key) {
+  if (weights.key != latest()->key) {
     fail("publish: the model must have the structure, shapes, dtypes and plain fields of the evaluator's first, ",
          "since any other would have to be compiled; make a new evaluator for it");
   }
+  std::unique_lock lock(mutex_);
+  const auto packings = packings_;
+  lock.unlock();
+  const std::vector<Ref<Array>> values = values_of(weights);
+  for (const auto& [kind, packing] : packings) {
+    if (packing.repeat) packing.repeat(values);
+  }
+  lock.lock();
   weights.version = weights_->version + 1;
   replaced = std::exchange(weights_, std::make_shared<const Weights>(std::move(weights)));
   return version_ = weights_->version;

@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 
+#include "plait/runtime/preparer.h"
 #include "serve/batch.h"
 #include "serve/function_check.h"
 
@@ -25,11 +27,21 @@ class Runner {
   Outcome run(std::span<const HostRows* const> parts, std::int64_t size, std::size_t device);
   void warm_up();
 
-  std::int64_t publish(Weights weights);
+  /// Packs the weights that `take` gives, as each size of batch has packed earlier ones, and then serves them.
+  std::int64_t publish(FunctionRef<Weights(std::span<const Device>)> take);
   std::int64_t version() const { return version_; }
 
  private:
+  /// What a size of batch on a device packs, as it was last seen, and with which version.
+  struct Packing {
+    std::int64_t version = -1;
+    Preparer repeat;
+  };
+  using SizeAndDevice = std::pair<std::int64_t, std::size_t>;
+
   std::shared_ptr<const Weights> latest() const;
+  /// Runs a batch. The first of each size with each version also notes what it packs.
+  void note_packing(const Weights& weights, SizeAndDevice kind, FunctionRef<void()> batch);
   Tensors example_batch(std::int64_t size, std::size_t device) const;
   void check_by_tracing();
   Element call(const Weights& weights, const Tensors& batch, std::size_t device, bool& recorded_a_program);
@@ -39,8 +51,11 @@ class Runner {
   HostRows row_{1};
   FunctionCheck check_;
 
+  /// Keeps versions in the order in which they were taken.
+  std::mutex publishing_;
   mutable std::mutex mutex_;
   std::shared_ptr<const Weights> weights_;
+  std::map<SizeAndDevice, Packing> packings_;
   std::atomic<std::int64_t> version_ = 0;
 };
 

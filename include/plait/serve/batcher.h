@@ -33,9 +33,10 @@ struct Weights {
   /// What selects a trace: the model's structure, types and plain fields.
   std::vector<std::uint64_t> key;
   std::int64_t version = 0;
-  /// The ids of the variables that it was taken from, with their paths, and of those in `models`.
+  /// The ids of the variables that it was taken from, with their paths.
   std::map<std::uint64_t, std::string> originals;
-  std::set<std::uint64_t> copies;
+  /// The ids of the variables in `models`, with their values. They come in the same order in every version.
+  std::map<std::uint64_t, Tensor> copies;
 };
 
 /// Gives a copy of a model variables of its own, on one device. Those that were tied stay tied.

@@ -70,7 +70,8 @@ class Evaluator {
   }
 
   /// Makes the model, as it is at one moment, the weights of every batch that starts from now on, and returns their
-  /// version. Nothing is compiled and no request waits. The model must have the first one's structure and types.
+  /// version. It packs them first, while requests go on with the old ones, and it compiles no batch. The model must
+  /// have the first one's structure and types.
   std::int64_t publish(const Model& model) const {
     return batcher_.publish([&](std::span<const Device> devices) { return detail::snapshot(model, devices); });
   }
