@@ -1,6 +1,8 @@
 #include "classifier.h"
 
-#include <filesystem>
+#include <plait/base/replace_file.h>
+
+#include <array>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -100,12 +102,13 @@ void Classifier::save(const std::string& folder) const {
                        {"num_classes", classes.size()},
                        {"label_names", classes},
                        {"pretrained_cfg", settings}};
-  const std::string path = folder + "/config.json", partial = path + ".partial";
-  std::ofstream file(partial);
   // A folder's name need not be UTF-8.
-  file << config.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
-  if (!file.flush()) fail("cannot write ", partial);
-  std::filesystem::rename(partial, path);
+  const std::string contents = config.dump(2, ' ', false, json::error_handler_t::replace);
+  try {
+    detail::replace_file(folder + "/config.json", std::array<std::string_view, 2>{contents, "\n"});
+  } catch (const Error& error) {
+    fail(folder, "/config.json: ", error.what());
+  }
 }
 
 void Classifier::load_labels(const std::string& path) {

@@ -1,8 +1,8 @@
 #include <cstdio>
-#include <cstring>
 
 #include "io/safetensors_header.h"
 #include "plait/io/state.h"
+#include "plait/tensor/same_bytes.h"
 
 namespace plait::detail {
 namespace {
@@ -24,11 +24,6 @@ void check_type(const PlainSlot& slot, const Tensor& entry, std::string_view sou
   fail("load: ", source,
        " does not fit the tree, so nothing was loaded; of the wrong type: ", io::quoted_name(slot.path), " (",
        entry.type(), " for ", slot.value.type(), ")");
-}
-
-bool are_equal(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() &&
-         (a.size() == 0 || std::memcmp(host_data(a).get(), host_data(b).get(), a.type().bytes()) == 0);
 }
 
 }  // namespace
@@ -71,7 +66,7 @@ void write_slots(const StateSlots<Tensor>& slots, const NamedTensors& entries, i
     const bool is_missing = entry == entries.end();
     if (!is_missing && slot.assign) {
       slot.assign(entry->second);
-    } else if (is_missing ? !options.allow_missing : !are_equal(entry->second, slot.value)) {
+    } else if (is_missing ? !options.allow_missing : !have_same_bytes(entry->second, slot.value)) {
       kept += text(kept.empty() ? "" : ", ", io::quoted_name(slot.path), is_missing ? " (no entry)" : " (const)");
     }
   }

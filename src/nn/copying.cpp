@@ -1,10 +1,9 @@
 #include "plait/nn/copying.h"
 
-#include <cstring>
-
 #include "nn/support.h"
 #include "plait/io/imported.h"
 #include "plait/ops/ops.h"
+#include "plait/tensor/same_bytes.h"
 #include "plait/transforms/jit.h"
 
 namespace plait::detail {
@@ -90,7 +89,7 @@ void check_same_tensors(std::string_view op, const NamedLeaves<Tensor>& from, co
     const Tensor &a = from[i].second, &b = to[matches[i]].second;
     if (&a.array() == &b.array() || a.array().is_traced() || b.array().is_traced() || a.size() + b.size() == 0)
       continue;
-    if (a.type() == b.type() && std::memcmp(host_data(a).get(), host_data(b).get(), a.type().bytes()) == 0) continue;
+    if (have_same_bytes(a, b)) continue;
     fail(op, ": the models differ in ", from[i].first,
          ", which is a Tensor and cannot be assigned; make it a Variable with Trainable::no");
   }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "ir/search.h"
 #include "passes/effects.h"
 #include "tensor/staging.h"
 
@@ -59,15 +60,6 @@ class Recorder final : public Trace {
   std::map<const Array*, std::pair<Tensor, ir::Value>> seen_;
 };
 
-using InstructionTest = FunctionRef<bool(const ir::Program&, const ir::Instruction&)>;
-
-bool holds(const ir::Program& program, InstructionTest test) {
-  return std::ranges::any_of(program.instructions(), [&](const ir::Instruction& instruction) {
-    return test(program, instruction) ||
-           std::ranges::any_of(instruction.operation.regions, [&](const auto& region) { return holds(*region, test); });
-  });
-}
-
 /// `program` takes the inputs and then `hidden`, and gives `outputs` results before any others.
 Recording recording_of(const ir::ProgramPtr& program, const Tensors& hidden, std::size_t outputs,
                        std::vector<Variable> variables) {
@@ -87,8 +79,9 @@ Recording recording_of(const ir::ProgramPtr& program, const Tensors& hidden, std
             const ir::ProgramPtr quiet = program->effects().on_host ? passes::without_effects(*program) : program;
             return part(evaluate(*quiet, join(inputs, hidden)), 0, outputs);
           },
-          holds(*program, trusts), holds(*program, rounds_to_bytes) && holds(*program, multiplies_integers),
-          holds(*program, calls)};
+          any_instruction(*program, trusts),
+          any_instruction(*program, rounds_to_bytes) && any_instruction(*program, multiplies_integers),
+          any_instruction(*program, calls)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/search.h"
 #include "plait/base/stack.h"
 #include "plait/transforms/replicas.h"
 #include "tensor/buffer.h"
@@ -12,10 +13,8 @@ namespace plait::detail {
 namespace {
 
 bool has_f64(const ir::Program& program) {
-  return std::ranges::any_of(program.instructions(), [&](const ir::Instruction& instruction) {
-    return std::ranges::any_of(instruction.results,
-                               [&](ir::Value value) { return program.type(value).dtype == f64; }) ||
-           std::ranges::any_of(instruction.operation.regions, [](const auto& region) { return has_f64(*region); });
+  return any_instruction(program, [](const ir::Program& owner, const ir::Instruction& instruction) {
+    return std::ranges::any_of(instruction.results, [&](ir::Value value) { return owner.type(value).dtype == f64; });
   });
 }
 

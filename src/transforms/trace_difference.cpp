@@ -1,10 +1,10 @@
 #include "transforms/trace_difference.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/array_text.h"
 #include "base/lists.h"
+#include "plait/tensor/same_bytes.h"
 
 namespace plait::detail {
 namespace {
@@ -73,12 +73,11 @@ Difference capture_difference(const Tensor& before, const Tensor& now, const Pro
   if (&before.array() == &now.array() || before.size() == 0) return std::nullopt;
   const Type& type = before.type();
   if (now.array().is_traced()) return text("a captured ", type, " is now another tensor");
-  const auto old_data = host_data(before), new_data = host_data(now);
-  if (std::memcmp(old_data.get(), new_data.get(), type.bytes()) == 0) return std::nullopt;
+  if (have_same_bytes(before, now)) return std::nullopt;
   const std::string use = use_of(program, parameter);
   if (type.rank() > 1 || type.size() > 16) return text("a constant ", type, use, " now holds other values");
-  return text("the constant ", elements_text(type, old_data.get()), use, " is now ",
-              elements_text(type, new_data.get()));
+  return text("the constant ", elements_text(type, host_data(before).get()), use, " is now ",
+              elements_text(type, host_data(now).get()));
 }
 
 }  // namespace
