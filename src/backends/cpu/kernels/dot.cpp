@@ -119,9 +119,15 @@ Routine deep_matmul(const Matmul& p, DType dtype) {
               };
               run_from(first, 0);
               if (slices > whole) run_from(rest, whole);
-              for (std::int64_t left = slices; left > 1; left -= left / 2)
-                add(partial, partial, at(partial, (left - left / 2) * size), left / 2 * size);
-              copy_bytes(at(buffers[0], i * size), partial, size * size_of(dtype));
+              detail::parallel_for(size, 0.3 * static_cast<double>(slices), [&](std::int64_t begin, std::int64_t end) {
+                for (std::int64_t left = slices; left > 1; left -= left / 2) {
+                  for (std::int64_t j = 0; j < left / 2; ++j) {
+                    void* sums = at(partial, j * size + begin);
+                    add(left == 2 ? at(buffers[0], i * size + begin) : sums, sums, at(sums, (left - left / 2) * size),
+                        end - begin);
+                  }
+                }
+              });
             }
           },
           partial_bytes + std::max(first.scratch_bytes, rest.scratch_bytes),

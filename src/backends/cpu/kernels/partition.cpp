@@ -7,26 +7,34 @@
 namespace plait::cpu {
 namespace {
 
-/// Whether threads had better share the weights out than the rows.
-bool shares_panels(const ConvShape& shape, std::int64_t rows) {
-  const std::int64_t each = rows / detail::pool_size();
+/// Whether so many bands of the rows, each in so many groups of panels, had better be fewer bands in more groups.
+bool has_thin_bands(const ConvShape& shape, std::int64_t rows, std::int64_t bands, std::int64_t groups) {
+  const std::int64_t each = rows / bands, outputs = shape.outputs() / groups;
   // Each band of a gradient sums into a filter of its own, and those should not outweigh the data.
-  const std::int64_t filter = shape.window.product() * shape.inputs() * shape.outputs();
-  if (shape.is_filter_grad && (detail::pool_size() - 1) * filter > shape.input.product() + shape.output.product())
-    return true;
-  // Sharing by panels repeats Winograd's input transform on every thread, so it takes fewer rows to pay,
-  // and filters that are too large to stay in each core's cache.
-  if (shape.winograd && shape.is_filter_grad) return 2 * each < shape.outputs();
+  const std::int64_t filter = shape.window.product() * shape.inputs() * outputs;
+  if (shape.is_filter_grad && (bands - 1) * filter > shape.input.product() + shape.output.product()) return true;
   if (shape.conv.groups > 1) return each < (shape.winograd ? 2 : 24);
-  return shape.winograd ? each < 20 && shape.inputs() * shape.outputs() >= 48 * 48 : rows < shape.outputs();
+  // Each group repeats Winograd's input transform, so it takes fewer rows to pay, and filters that are too large to
+  // stay in each core's cache.
+  if (shape.winograd && !shape.is_filter_grad) return each < 20 && shape.inputs() * outputs >= 48 * 48;
+  return 2 * each < outputs;
+}
+
+/// How many ways the threads share the weights out: a divisor of their number, and at most `most`.
+int panel_groups(const ConvShape& shape, std::int64_t rows, int threads, std::int64_t most) {
+  int groups = 1;
+  for (int more = 2; more <= std::min<std::int64_t>(threads, most); ++more) {
+    if (threads % more == 0 && has_thin_bands(shape, rows, threads / groups, groups)) groups = more;
+  }
+  return groups;
 }
 
 }  // namespace
 
 // Narrow panels are slower, and wide ones may be mostly padding.
 std::int64_t choose_panel(ConvShape shape) {
-  const bool by_panels = shares_panels(shape, shape.winograd ? shape.tiles() : shape.pixels());
-  const std::int64_t threads = by_panels ? detail::pool_size() : 1;
+  const int threads =
+      panel_groups(shape, shape.winograd ? shape.tiles() : shape.pixels(), detail::pool_size(), shape.outputs());
   const auto cost = [&](std::int64_t vectors) {
     shape.panel = vectors * tile_width().lanes;
     return (shape.panels() + threads - 1) / threads * (8 * vectors + (vectors == 1 ? 5 : 1));
@@ -44,10 +52,7 @@ Partition::Partition(const ConvShape& shape, std::int64_t rows, std::int64_t mos
     : rows_(rows), panels_(shape.panels()) {
   const int threads =
       std::min(detail::pool_size(), detail::task_count(rows * panels_, cycles / static_cast<double>(rows * panels_)));
-  if (shares_panels(shape, rows)) {
-    for (panel_groups_ = static_cast<int>(std::min<std::int64_t>(threads, panels_)); threads % panel_groups_ != 0;)
-      --panel_groups_;
-  }
+  panel_groups_ = panel_groups(shape, rows, threads, panels_);
   bands_ = static_cast<int>(std::min<std::int64_t>(threads / panel_groups_, rows));
   blocks_ = (rows + bands_ * most_rows - 1) / (bands_ * most_rows) * bands_;
 }
