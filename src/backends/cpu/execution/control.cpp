@@ -142,7 +142,10 @@ Routine scan(const ir::Operation& operation, std::size_t operands, std::size_t r
   const std::size_t carries = operation.integer(Attr::carries);
   const std::int64_t count = operation.integer(Attr::count);
   const bool reverse = operation.integer(Attr::reverse) != 0;
+  std::optional<detail::SingleThreadScope> on_one_thread;
+  if (is_parallel_scan(operation)) on_one_thread.emplace();
   const auto body = std::make_shared<const LoopBody>(source, constants, carries);
+  on_one_thread.reset();
 
   // The pointers that move on by one row in each iteration, and the bytes in a row.
   std::vector<std::pair<std::size_t, std::int64_t>> rows;
