@@ -1,6 +1,11 @@
 #include "passes/axis_paths.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "base/lists.h"
+#include "ir/composites.h"
 
 namespace plait::passes {
 namespace {
@@ -84,6 +89,39 @@ Paths dot_paths(const ir::DotAxes& axes, int lhs_rank, int rhs_rank) {
   return paths;
 }
 
+Paths region_paths(const ir::Program& region) {
+  Paths paths;
+  for (int axis = 0; axis < region.type(region.results()[0]).rank(); ++axis) {
+    if (const auto axes = axes_along(region, axis)) paths.push_back({ir::look_up(*axes, region.parameters()), axis});
+  }
+  return paths;
+}
+
+/// A composite works on its last two axes at most, and broadcasts over the others.
+Paths composite_paths(const ir::Program& program, const ir::Instruction& call) {
+  const Shape& result = program.type(call.result()).shape;
+  const auto aligned = [&](const ir::Values& values, int axis) {
+    return detail::each(values, [&](ir::Value value) { return aligned_axis(program.type(value).shape, result, axis); });
+  };
+  Paths paths;
+  for (int axis = 0; axis + 2 < result.size(); ++axis) {
+    if (aligned(call.results, axis) == std::vector(call.results.size(), axis))
+      paths.push_back({aligned(call.operands, axis), axis});
+  }
+  return paths;
+}
+
+Paths reshape_paths(const Shape& from, const Shape& to) {
+  Paths paths;
+  for (int a = 0; a < from.size(); ++a) {
+    for (int b = 0; b < to.size(); ++b) {
+      if (std::gcd(from[a], to[b]) > 1 && from.slice(0, a).product() == to.slice(0, b).product())
+        paths.push_back({{a}, b});
+    }
+  }
+  return paths;
+}
+
 /// For an operation that keeps each axis in its place: whether it leaves this one, of these sizes, as it is.
 bool leaves_alone(const ir::Operation& operation, int axis, std::int64_t before, std::int64_t after) {
   const auto is = [&](Attr attr, std::int64_t value) { return operation.dims(attr)[axis] == value; };
@@ -108,13 +146,15 @@ bool leaves_alone(const ir::Operation& operation, int axis, std::int64_t before,
 std::vector<AxisPath> axis_paths(const ir::Program& program, const ir::Instruction& instruction) {
   const ir::Operation& operation = instruction.operation;
   const Op op = operation.op;
-  if (op == Op::reshape || (family(op) == ir::Family::control && op != Op::map)) return {};
+  if (family(op) == ir::Family::fused) return region_paths(*operation.regions[0]);
+  if (family(op) == ir::Family::control && op != Op::map) return {};
   const std::vector<Type> types = program.types(instruction.operands);
   const Shape& result = program.type(instruction.result()).shape;
   switch (op) {
     case Op::gather:
     case Op::scatter: return indexed_paths(program, instruction);
     case Op::dot: return dot_paths(ir::DotAxes::of(operation), types[0].rank(), types[1].rank());
+    case Op::reshape: return reshape_paths(types[0].shape, result);
     case Op::conv:
     case Op::conv_input_grad: return {{{0, absent}, 0}};
     case Op::conv_filter_grad: return {{{0, 0}, absent}};
@@ -144,6 +184,32 @@ std::vector<AxisPath> axis_paths(const ir::Program& program, const ir::Instructi
     paths.push_back(std::move(path));
   }
   return paths;
+}
+
+std::optional<std::vector<int>> axes_along(const ir::Program& program, int axis) {
+  const std::int64_t length = program.type(program.results()[0]).shape[axis];
+  std::vector<std::optional<int>> axes(program.value_count());
+  const auto agrees = [&](ir::Value value, int along) {
+    const Shape& shape = program.type(value).shape;
+    const bool divides = along == absent || (along < shape.size() && shape[along] % length == 0);
+    return divides && std::exchange(axes[value], along).value_or(along) == along;
+  };
+  if (!std::ranges::all_of(program.results(), [&](ir::Value result) { return agrees(result, axis); }))
+    return std::nullopt;
+  for (const ir::Instruction& step : std::views::reverse(program.instructions())) {
+    const int along = axes[step.result()].value_or(absent);
+    Paths paths = {{std::vector(step.operands.size(), absent)}};
+    if (along != absent)
+      paths = composite_of(step.operation) != ir::Composite::none ? composite_paths(program, step)
+                                                                  : axis_paths(program, step);
+    const auto path = std::ranges::find(paths, along, &AxisPath::result);
+    if (path == paths.end() || (along != absent && step.op() == Op::iota) || path->counter ||
+        !std::ranges::all_of(step.results, [&](ir::Value result) { return agrees(result, along); }) ||
+        !std::ranges::equal(step.operands, path->operands, agrees)) {
+      return std::nullopt;
+    }
+  }
+  return detail::each(axes, [](std::optional<int> along) { return along.value_or(absent); });
 }
 
 }  // namespace plait::passes

@@ -28,6 +28,8 @@ ir::ProgramPtr gather_checks(const ir::ProgramPtr& program);
 /// Takes the work on weights out of loops, such as a recurrent layer's. They are packed once before the loop, and
 /// their gradient is one deep product after it, rather than a shallow one added to a carry in each iteration.
 ir::ProgramPtr hoist_loop_weights(const ir::ProgramPtr& program);
+/// The packing alone, for a loop that is about to be added. The packed weights become further constants.
+void pack_loop_weights(ir::Builder& builder, ir::Operation& loop, ir::Values& operands);
 
 /// Writes a convolution with few products for each output, such as a first layer on grey images, in
 /// elementwise ops. It then fuses with its neighbours, where a library would work on mostly empty tiles.

@@ -75,8 +75,22 @@ std::vector<Deferred> defer_matmuls(ir::Operation& scan) {
   return deferred;
 }
 
-/// Makes the packed weights of the body's matmuls further constants.
-void pack_before(ir::Builder& builder, ir::Operation& loop, Values& operands) {
+bool is_loop_of_matmuls(const ir::Operation& operation) {
+  return (operation.op == Op::scan || operation.op == Op::while_loop) && ir::runs_any(operation, {Op::dot, Op::conv});
+}
+
+ir::ProgramPtr with_flat_bodies(const ir::Program& program) {
+  return passes::rewrite(program, [](ir::Builder& builder, ir::Operation operation, Values operands) {
+    if (is_loop_of_matmuls(operation))
+      operation.regions.back() =
+          passes::remove_dead_code(*passes::simplify(*passes::name_composites(*operation.regions.back())));
+    return builder.add_all(std::move(operation), std::move(operands));
+  });
+}
+
+}  // namespace
+
+void pack_loop_weights(ir::Builder& builder, ir::Operation& loop, Values& operands) {
   const std::int64_t constants = loop.integer(Attr::constants);
   const std::vector<bool> stable(constants, true);
   const auto split = split_off_packing(passes::remove_dead_code(*pack_weights(*loop.regions.back(), stable)), stable);
@@ -95,21 +109,6 @@ void pack_before(ir::Builder& builder, ir::Operation& loop, Values& operands) {
   loop = loop.with(Attr::constants, constants + std::ssize(packed));
 }
 
-bool is_loop_of_matmuls(const ir::Operation& operation) {
-  return (operation.op == Op::scan || operation.op == Op::while_loop) && ir::runs_any(operation, {Op::dot, Op::conv});
-}
-
-ir::ProgramPtr with_flat_bodies(const ir::Program& program) {
-  return passes::rewrite(program, [](ir::Builder& builder, ir::Operation operation, Values operands) {
-    if (is_loop_of_matmuls(operation))
-      operation.regions.back() =
-          passes::remove_dead_code(*passes::simplify(*passes::name_composites(*operation.regions.back())));
-    return builder.add_all(std::move(operation), std::move(operands));
-  });
-}
-
-}  // namespace
-
 ir::ProgramPtr hoist_loop_weights(const ir::ProgramPtr& program) {
   if (std::ranges::none_of(program->instructions(), is_loop_of_matmuls, &Instruction::operation)) return program;
   const ir::ProgramPtr flat = share_scan_matmuls(with_flat_bodies(*program));
@@ -118,7 +117,7 @@ ir::ProgramPtr hoist_loop_weights(const ir::ProgramPtr& program) {
     ir::Operation loop = operation;
     const std::size_t result_count = loop.regions.back()->results().size();
     const std::vector<Deferred> deferred = loop.op == Op::scan ? defer_matmuls(loop) : std::vector<Deferred>();
-    pack_before(builder, loop, operands);
+    pack_loop_weights(builder, loop, operands);
     Values results = builder.add_all(loop, operands);
     for (const auto& [carry, first, product] : deferred)
       results[carry] = builder.add(Op::add, {operands[loop.integer(Attr::constants) + carry],

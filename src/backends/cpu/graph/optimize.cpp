@@ -21,10 +21,9 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
   p = unstride_convolutions(*p);
   p = split_reductions(*p);
   p = fuse_attention_views(*tidied(p));
-  // What fits in the shared cache is quicker to keep, and a few parts of attention fit in a core's own. Tests that
-  // guard pages reach both passes with small programs.
+  // What fits in the shared cache is quicker to keep. Tests that guard pages reach this with small programs.
   p = rematerialize(tidied(p), guards_pages() ? 0 : 32 << 20);
-  return fuse_attention(p, guards_pages() ? 16 : 192 << 10);
+  return tile_batch(p);
 }
 
 }  // namespace plait::cpu
