@@ -104,6 +104,12 @@ function(add_fuzz_run name first_seed setting)
 endfunction()
 
 add_fuzz_run(guard_pages 1000 PLAIT_GUARD_PAGES=1)
+# Plans depend on the pool's size: one that divides little, and one that is larger than most batches.
+foreach(threads IN ITEMS 7 32)
+  add_fuzz_run(pool_${threads} ${threads}000 PLAIT_THREADS=${threads})
+  add_test(NAME cpu_pool_${threads} COMMAND cpu_tests)
+  set_tests_properties(cpu_pool_${threads} PROPERTIES ENVIRONMENT PLAIT_THREADS=${threads})
+endforeach()
 if(PLAIT_REMOTE)
   add_test(NAME fuzz_mutants COMMAND fuzz_tests --gtest_filter=Mutants.*)
   set_tests_properties(fuzz_mutants PROPERTIES ENVIRONMENT "PLAIT_FUZZ_SEED=3000;PLAIT_GUARD_PAGES=1")

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/thread_pool.h"
+
 namespace plait {
 namespace {
 
@@ -32,7 +34,8 @@ TEST(Rematerialization, KeepsOneArrayForEachLayer) {
   });
   const auto compiled = jit(gradient);
   expect_near(compiled(weights, x), gradient(weights, x));
-  EXPECT_LT(arena_bytes(compiled.optimized_program(weights, x)), (weights.size() + 6) * x.type().bytes());
+  const std::size_t scratch = detail::pool_size() * std::size_t{64 << 10};
+  EXPECT_LT(arena_bytes(compiled.optimized_program(weights, x)), (weights.size() + 6) * x.type().bytes() + scratch);
 }
 
 // The gradient of a maximum looks for the element that equals it, so a copy must round as the original did.
