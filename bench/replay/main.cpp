@@ -22,21 +22,27 @@ namespace {
 
 using Call = std::function<void()>;
 
+/// The first few calls would trace again, which later ones seldom do.
+JitOptions warm() { return {.recheck_captures = false}; }
+
 template <class Model>
 Call inference(const Model& model, const Shape& shape) {
-  return [forward = jit([model](Tensor x) { return model(x, nn::infer); }), x = floats(shape)] { (void)forward(x); };
+  return [forward = jit(warm(), [model](Tensor x) { return model(x, nn::infer); }), x = floats(shape)] {
+    (void)forward(x);
+  };
 }
 
 template <class Model>
 Call training(const Model& model, const nn::Optimizer& optimizer, const Shape& shape) {
-  const auto step = jit([model, optimizer](Tensor x, Tensor labels) {
+  const auto step = jit(warm(), [model, optimizer](Tensor x, Tensor labels) {
     optimizer.update(model, grad(model, [&] { return nn::cross_entropy(model(x, nn::train), labels); }));
   });
   return [step, x = floats(shape), labels = random::integers(Generator(3), {shape[0]}, 0, 256)] { step(x, labels); };
 }
 
 Call on_long_sequences(const auto& function, int batch) {
-  return [compiled = jit(function), qkv = std::vector(3, floats({batch, 12, 4096, 64}))] { (void)compiled(qkv); };
+  return
+      [compiled = jit(warm(), function), qkv = std::vector(3, floats({batch, 12, 4096, 64}))] { (void)compiled(qkv); };
 }
 
 Tensor attend(const std::vector<Tensor>& qkv) { return nn::attention(qkv[0], qkv[1], qkv[2], {.causal = true}); }
