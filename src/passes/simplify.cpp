@@ -4,13 +4,17 @@
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "base/lists.h"
+#include "ir/control.h"
 #include "ir/effects.h"
 #include "ir/shape_rules.h"
+#include "passes/aliases.h"
 #include "passes/passes.h"
 
 namespace plait::passes {
 namespace {
 
+using detail::Mask;
 using ir::Attr;
 using ir::Op;
 using ir::Operation;
@@ -23,7 +27,7 @@ class Simplifier {
   Values operator()(ir::Builder& builder, const Operation& operation, Values operands) {
     builder_ = &builder;
     if (operation.op == Op::check && always_holds(operands[0])) return {};
-    if (is_opaque(operation.op)) return add_once(operation, std::move(operands));
+    if (is_opaque(operation.op)) return add_opaque(operation, operands);
     return {add(operation, std::move(operands))};
   }
 
@@ -62,6 +66,44 @@ class Simplifier {
     }
     seen_.emplace(hash, builder_->instructions().size());
     return builder_->add_all(operation, std::move(operands));
+  }
+
+  /// What comes out of a branch or a loop as it went in is that operand.
+  Values add_opaque(const Operation& operation, const Values& operands) {
+    const Aliases aliases = aliases_of(operation);
+    const Mask unchanged = detail::each(aliases, is_unchanged);
+    const std::size_t count = detail::count_marks(unchanged);
+    // A `while_loop` that changes nothing may still never end.
+    if (count == 0 || (operation.op == Op::while_loop && count == aliases.size())) return add_once(operation, operands);
+    const bool is_loop = operation.op == Op::scan || operation.op == Op::while_loop;
+    Values results = is_loop ? add_with_constants(operation, operands, unchanged) : add_once(operation, operands);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (unchanged[i]) results[i] = operands[aliases[i].value_or(Alias()).source];
+    }
+    return results;
+  }
+
+  /// Adds a loop whose `unchanged` carries are constants. Their results are left for the caller to fill in.
+  Values add_with_constants(const Operation& operation, const Values& operands, const Mask& unchanged) {
+    const ir::Loop loop = ir::Loop::of(operation);
+    Mask is_constant = detail::join(Mask(loop.constants, true), detail::part(unchanged, 0, loop.carries));
+    is_constant.resize(operands.size());
+    const auto in_order = [&](const Values& list) {
+      return detail::join(detail::marked(list, is_constant), detail::marked(list, detail::inverted(is_constant)));
+    };
+    const auto constants = static_cast<std::int64_t>(detail::count_marks(is_constant));
+    Operation shorter = operation.with(Attr::constants, constants);
+    if (operation.op == Op::scan)
+      shorter = shorter.with(Attr::carries, static_cast<std::int64_t>(loop.first_sequence()) - constants);
+    for (ir::ProgramPtr& region : shorter.regions) {
+      ir::Builder builder;
+      const Values parameters = builder.parameters(region->parameter_types());
+      const Values results = builder.splice(*region, parameters);
+      const bool is_body = &region == &shorter.regions.back();
+      region = builder.finish(in_order(parameters),
+                              is_body ? detail::marked(results, detail::inverted(unchanged)) : results);
+    }
+    return detail::at_marks(add_once(shorter, in_order(operands)), detail::inverted(unchanged));
   }
 
   Value add(const Operation& operation, Values operands) {
@@ -114,7 +156,7 @@ class Simplifier {
       case Op::select:
         if (const auto known = constant_in(x))
           return add(ir::broadcast(result.shape), {operands[known->as<bool>() ? 1 : 2]});
-        return std::nullopt;
+        return operands[1] == operands[2] ? Maybe(add(ir::broadcast(result.shape), {operands[1]})) : std::nullopt;
       case Op::mul:
       case Op::div: return simpler_scaling(operation.op, x, operands[1], result);
       case Op::dot: return simpler_dot(ir::DotAxes::of(operation), x, operands[1]);

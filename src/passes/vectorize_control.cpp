@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/composites.h"
+#include "passes/aliases.h"
 #include "passes/effects.h"
 #include "passes/vectorizer.h"
 #include "plait/base/error.h"
@@ -24,6 +25,14 @@ bool runs_collectives(const ir::Operation& operation) {
   return ir::runs_any(operation, {Op::all_reduce, Op::all_gather, Op::replica_id});
 }
 
+/// Whether it runs a `while_loop` inside a custom op, where `predicate_writes` cannot end it.
+bool hides_loop(const ir::Operation& operation) {
+  if (operation.op == Op::call && !ir::is_plain_call(operation)) return ir::runs_any(operation, {Op::while_loop});
+  return std::ranges::any_of(operation.regions, [](const ProgramPtr& region) {
+    return std::ranges::any_of(region->instructions(), hides_loop, &ir::Instruction::operation);
+  });
+}
+
 ir::Operation with_regions(ir::Operation operation, std::vector<ProgramPtr> regions) {
   operation.regions = std::move(regions);
   return operation;
@@ -38,12 +47,15 @@ LiftedList Vectorizer::control(const Operation& operation, const LiftedList& ope
     return lifted(results, Mask(results.size()));
   }
   if (operation.native && !crosses_lanes) return lane_by_lane(operation, operands);
-  switch (operation.op) {
-    case Op::cond: return cond(operation, operands);
-    case Op::while_loop: return while_loop(operation, operands);
-    case Op::scan: return scan(operation, operands);
-    default: return call(operation, operands);
+  LiftedList results = operation.op == Op::cond         ? cond(operation, operands)
+                       : operation.op == Op::while_loop ? while_loop(operation, operands)
+                       : operation.op == Op::scan       ? scan(operation, operands)
+                                                        : call(operation, operands);
+  const Aliases aliases = aliases_of(operation);
+  for (std::size_t i = 0; i < aliases.size(); ++i) {
+    if (is_unchanged(aliases[i])) results[i] = operands[aliases[i].value_or(Alias()).source];
   }
+  return results;
 }
 
 LiftedList Vectorizer::effect(const Operation& operation, const LiftedList& operands) {
@@ -53,9 +65,12 @@ LiftedList Vectorizer::effect(const Operation& operation, const LiftedList& oper
   return {};
 }
 
-LiftedList Vectorizer::run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active) {
-  if (!region.effects().any() && !region.effects().in_rules) return run(region, arguments);
-  return run(*guard_effects(region), join(arguments, LiftedList{is_active}));
+LiftedList Vectorizer::run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active,
+                                  const Aliases& kept) {
+  const ProgramPtr predicated = predicate_writes(region, kept);
+  if (!region.effects().any() && !region.effects().in_rules)
+    return run(*predicated, join(arguments, LiftedList{is_active}));
+  return run(*guard_effects(*predicated), join(arguments, LiftedList{is_active, is_active}));
 }
 
 LiftedList Vectorizer::without_idle_lanes(LiftedList factors) {
@@ -128,8 +143,13 @@ bool Vectorizer::must_diverge(const Operation& operation) const {
     fail(operation.op, ": its predicate differs between replicas, so they would not all reach the collective inside ",
          "it. Move the collective out, or make the predicate agree first, with all_max for example");
   }
-  // A loop that a lane should not have entered may never end, and the host's effects go lane by lane in any case.
-  return ir::runs_any(operation, {Op::while_loop, Op::print, Op::callback}) && !runs_collectives(operation);
+  if (runs_collectives(operation)) return false;
+  // The host's effects go lane by lane in any case. So does an inner loop, which then takes no needless steps, unless
+  // that would copy an array of which only a part is written.
+  const bool writes = std::ranges::any_of(
+      aliases_of(operation), [](const std::optional<Alias>& alias) { return alias && alias->change == Change::part; });
+  return ir::runs_any(operation, {Op::print, Op::callback}) ||
+         (writes ? hides_loop(operation) : ir::runs_any(operation, {Op::while_loop}));
 }
 
 LiftedList Vectorizer::cond(const Operation& operation, const LiftedList& operands) {
@@ -151,24 +171,36 @@ LiftedList Vectorizer::select_branch(const Operation& operation, Lifted predicat
   const auto select = [&](Lifted if_true, Lifted if_false) {
     return Lifted{primitive(Op::select, {predicate, if_true, if_false}, shape_of(if_true)), true};
   };
+  // An array that is written goes through one branch and then the other, and each leaves the other's lanes alone.
+  Aliases kept = aliases_of(operation);
+  Mask is_written(operands.size());
+  for (std::optional<Alias>& alias : kept) {
+    if (alias && alias->change != Change::part) alias.reset();
+    if (alias) is_written[--alias->source] = true;
+  }
   // In the lanes that do not take a branch, its derivative may be NaN. These selects keep that from the operands.
   LiftedList for_false = operands;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Lifted x = operands[i];
-    if (!x.varies || !is_floating(builder_.type(x.value).dtype)) continue;
+    if (is_written[i] || !x.varies || !is_floating(builder_.type(x.value).dtype)) continue;
     const Lifted stopped{add(Op::stop_gradient, {x.value}), true};
     operands[i] = select(x, stopped);
     for_false[i] = select(stopped, x);
   }
   const auto run_branch = [&, outer = in_branch_](int index, const LiftedList& arguments, Lifted is_taken) {
     in_branch_ = outer ? Lifted{add(Op::bit_and, {outer->value, is_taken.value}), true} : is_taken;
-    LiftedList results = run_masked(*operation.regions[index], arguments, is_taken);
+    LiftedList results = run_masked(*operation.regions[index], arguments, is_taken, kept);
     in_branch_ = outer;
     return results;
   };
   const LiftedList if_false = run_branch(0, for_false, {add(Op::bit_not, {predicate.value}), true});
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (const std::optional<Alias>& alias = kept[i]) operands[alias->source] = if_false[i];
+  }
   LiftedList results = run_branch(1, operands, predicate);
-  for (std::size_t i = 0; i < results.size(); ++i) results[i] = select(results[i], if_false[i]);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!kept[i]) results[i] = select(results[i], if_false[i]);
+  }
   return results;
 }
 
@@ -196,18 +228,23 @@ LiftedList Vectorizer::while_loop(const Operation& operation, const LiftedList& 
 LiftedList Vectorizer::masked_loop(const Operation& operation, const LiftedList& operands) {
   const ir::Loop loop = ir::Loop::of(operation);
   const ir::Program& old_test = *operation.regions[0];
-  const Mask out(loop.carries, true);
-  const Mask in = join(part(varying_of(operands), 0, loop.constants), out);
+  Aliases kept = aliases_of(operation);
+  Mask in = varying_of(operands);
+  for (std::size_t i = 0; i < loop.carries; ++i) {
+    if (is_unchanged(kept[i])) continue;
+    kept[i] = Alias{loop.constants + i, Change::whole};
+    in[loop.constants + i] = true;
+  }
+  const Mask out = rest(in, loop.constants);
 
   Vectorizer body(count_, lanes_);
   LiftedList state = body.parameters(loop.body, in);
   const Lifted goes_on{body.builder_.parameter({boolean, {count_}}), true};
-  const LiftedList after = body.run_masked(loop.body, state, goes_on);
+  const LiftedList after = body.run_masked(loop.body, state, goes_on, kept);
   for (std::size_t i = 0; i < after.size(); ++i) {
-    Lifted& carry = state[loop.constants + i];
-    carry.value = body.primitive(Op::select, {goes_on, after[i], carry}, body.shape_of(carry));
+    if (!is_unchanged(kept[i])) state[loop.constants + i].value = body.spread(after[i]);
   }
-  const Value still = body.add(Op::bit_and, {goes_on.value, body.run_masked(old_test, state, goes_on)[0].value});
+  const Value still = body.add(Op::bit_and, {goes_on.value, body.run_masked(old_test, state, goes_on, {})[0].value});
   const ProgramPtr step = body.builder_.finish(join(values_of(rest(state, loop.constants)), ir::Values{still}));
 
   ir::Builder test;

@@ -118,11 +118,15 @@ Value Vectorizer::indexed(const Operation& operation, const LiftedList& operands
   const ir::Values positions = each(indices, [&](Lifted index) { return aligned(index, rank); });
   if (!scatters && !data[0].varies) return move_axis(add(operation, join(values_of(data), positions)), axis, 0);
 
-  const ir::Values moved = each(data, [&](Lifted x) { return move_axis(spread(x), 0, axis); });
-  const Value lane = add(ir::iota(index_dtype(count_), Shape{count_} + Dims::filled(rank, 1), 0));
-  const Value result = move_axis(add(operation, join(moved, ir::Values{lane}, positions)), axis, 0);
+  // The lanes and the axes before `axis` are indexed by their own positions, so that the array stays where it is.
+  const Shape outer = Shape{count_} + shape_of(data[0]).slice(0, axis);
+  const Dims ones = Dims::filled(outer.size() + rank, 1);
+  ir::Values all = spread(data, Mask(data.size(), true));
+  for (int i = 0; i < outer.size(); ++i) all.push_back(add(ir::iota(index_dtype(outer[i]), ones.with(i, outer[i]), i)));
+  for (const Lifted index : indices) all.push_back(aligned(index, axis + rank));
+  const Value result = add(operation.with(Attr::axis, std::int64_t{0}), all);
   if (notes_sums_ && scatters && operation.combine() == Op::add) {
-    sums_[result] = add(operation, join(ir::Values{sum_lanes(data[0]), moved[1]}, positions));
+    sums_[result] = add(operation, join(ir::Values{sum_lanes(data[0]), move_axis(all[1], 0, axis)}, positions));
   }
   return result;
 }

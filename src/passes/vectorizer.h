@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "ir/control.h"
+#include "passes/aliases.h"
 #include "passes/vectorize.h"
 
 // The inside of `vectorize`.
@@ -69,8 +70,9 @@ class Vectorizer {
   // vectorize_control.cpp.
   LiftedList control(const Operation& operation, const LiftedList& operands);
   LiftedList effect(const Operation& operation, const LiftedList& operands);
-  /// Runs a region in all lanes, but its effects only in those that are active.
-  LiftedList run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active);
+  /// Runs a region in all lanes. In those that are not active it has no effects, and `kept` is as for
+  /// `predicate_writes`.
+  LiftedList run_masked(const ir::Program& region, const LiftedList& arguments, Lifted is_active, const Aliases& kept);
   /// The factors of a product. A shared one's gradient is a sum over the lanes, which a NaN in an idle lane would
   /// spoil.
   LiftedList without_idle_lanes(LiftedList factors);
