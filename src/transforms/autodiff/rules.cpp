@@ -2,6 +2,7 @@
 
 #include "transforms/autodiff/rules.h"
 
+#include "passes/aliases.h"
 #include "transforms/autodiff/tape.h"
 
 namespace plait::detail {
@@ -86,7 +87,7 @@ Tensors pull_back(const Step& step, const Tensors& cotangents, const Mask& wante
   return results;
 }
 
-Tensor zeros_of(const Type& type) { return emit(ir::constant(0, type.dtype, type.shape)); }
+Tensor zeros_of(const Type& type) { return emit(passes::empty_sum(type)); }
 
 Tensors filled(Tensors tangents, const std::vector<Type>& types) {
   for (std::size_t i = 0; i < tangents.size(); ++i) {

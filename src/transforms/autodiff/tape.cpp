@@ -1,52 +1,60 @@
 #include "transforms/autodiff/tape.h"
 
+#include <algorithm>
+
+#include "passes/aliases.h"
+#include "passes/passes.h"
 #include "tensor/labelling.h"
 #include "transforms/autodiff/activity.h"
+#include "transforms/autodiff/cotangent.h"
 #include "transforms/primals.h"
 
 namespace plait::detail {
-namespace {
 
-/// Where the derivative of an op appears: under the op's own label.
 std::optional<runtime::LabelScope> scope_of_derivative(const ir::LabelPtr& op, Sweep sweep) {
   if (!op) return std::nullopt;
   return std::make_optional<runtime::LabelScope>(within({.backward = sweep == Sweep::backward}, *op),
                                                  /*is_final=*/true);
 }
 
-}  // namespace
-
-void Record::deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives, Sweep sweep) {
-  const auto add = sweep == Sweep::forward ? accumulate : accumulate_cotangent;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i] != inactive) add(table[values[i]], derivatives[i]);
-  }
-}
-
 Tensors Record::forward(const Tensors& tangents) const {
   Tensors table(value_count_);
-  deposit(table, inputs_, tangents, Sweep::forward);
+  const auto deposit = [&](const ir::Values& values, const Tensors& terms) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (values[i] != inactive) accumulate(table[values[i]], terms[i]);
+    }
+  };
+  deposit(inputs_, tangents);
   for (const Entry& entry : entries_) {
     const Tensors given = ir::look_up(table, entry.operands);
     const auto label_scope = scope_of_derivative(entry.label, Sweep::forward);
-    if (count_marks(nonzero(given)) > 0) deposit(table, entry.results, push_forward(entry.step, given), Sweep::forward);
+    if (count_marks(nonzero(given)) > 0) deposit(entry.results, push_forward(entry.step, given));
   }
   return ir::look_up(table, outputs_);
 }
 
 Tensors Record::wide_backward(const Tensors& cotangents) const {
-  Tensors table(value_count_);
-  deposit(table, outputs_, cotangents, Sweep::backward);
+  std::vector<Cotangent> table(value_count_);
+  const auto deposit = [&](const ir::Values& values, const Tensors& terms) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (values[i] != inactive) table[values[i]].add(terms[i]);
+    }
+  };
+  deposit(outputs_, cotangents);
   for (std::size_t i = entries_.size(); i-- > 0;) {
     const Entry& entry = entries_[i];
     // Nothing earlier can use a result, so its cotangent is complete now, and is freed after this step.
-    const Tensors given = each(entry.results, [&](ir::Value result) { return std::exchange(table[result], {}); });
+    const Tensors given = each(entry.results, [&](ir::Value result) { return std::exchange(table[result], {}).sum(); });
     if (count_marks(nonzero(given)) == 0) continue;
+    if (Cotangent::reads_part(entry.step)) {
+      table[entry.operands[0]].add_part(entry.step, given[0], entry.label);
+      continue;
+    }
     const Mask wanted = each(entry.operands, [](ir::Value operand) { return operand != inactive; });
     const auto label_scope = scope_of_derivative(entry.label, Sweep::backward);
-    deposit(table, entry.operands, pull_back(entry.step, given, wanted), Sweep::backward);
+    deposit(entry.operands, pull_back(entry.step, given, wanted));
   }
-  return ir::look_up(table, inputs_);
+  return each(inputs_, [&](ir::Value input) { return table[input].sum(); });
 }
 
 Tensor Tape::activate(const Tensor& x) {
@@ -86,6 +94,11 @@ Tensors Tape::apply(const ir::Operation& operation, std::span<const Tensor> oper
   const bool hides_scan = goes_back && is_staged() && ir::runs_any(operation, {ir::Op::scan});
   const bool hides_callback = count_marks(active) > 0 && ir::runs_any(operation, {ir::Op::callback});
   if ((hides_scan || hides_callback) && ir::is_plain_call(operation)) return evaluate(*operation.regions[0], operands);
+
+  // A carry is kept for each step, so one that never changes had better be a constant.
+  if (goes_back && operation.op == ir::Op::scan &&
+      std::ranges::any_of(passes::aliases_of(operation), passes::is_unchanged))
+    return evaluate(*passes::simplify(*ir::program_of(operation, types_of(operands))), operands);
 
   const Resume outside(parent());
   Tensors primals = primals_of(*this, operands);

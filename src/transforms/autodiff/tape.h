@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plait/transforms/grad.h"
+#include "runtime/labels.h"
 #include "tensor/trace.h"
 #include "transforms/autodiff/rules.h"
 
@@ -38,9 +39,6 @@ class Record {
     /// Null if nobody needed it.
     ir::LabelPtr label;
   };
-
-  /// Adds each derivative to the table's entry for its value.
-  static void deposit(Tensors& table, const ir::Values& values, const Tensors& derivatives, Sweep sweep);
 
   std::vector<Entry> entries_;
   ir::Values inputs_, outputs_;
@@ -76,6 +74,9 @@ class Tape final : public Trace {
   /// The variables that hold an active value, by id.
   std::unordered_map<std::uint64_t, Tensor> active_variables_;
 };
+
+/// Where the derivative of an op appears: under the op's own label.
+std::optional<runtime::LabelScope> scope_of_derivative(const ir::LabelPtr& op, Sweep sweep);
 
 /// Runs `function` on `inputs` under a tape. `name` is for messages.
 Recorded record(std::string name, Sweep sweep, FlatFunction function, const Tensors& inputs);

@@ -32,7 +32,7 @@ Tensor placed(const Tensor& t, const Shape& shape, const Dims& starts, const Dim
     interior[i] = t.shape()[i] > 1 ? strides[i] - 1 : 0;
     high[i] -= starts[i] + (t.shape()[i] - 1) * strides[i] + 1;
   }
-  const Tensor zero = scalar(0, t.dtype());
+  const Tensor zero = zeros_of({t.dtype(), {}});
   return emit(ir::pad(starts, high, interior), {t, zero});
 }
 
@@ -66,6 +66,20 @@ Tensor transpose_dynamic_update(const Step& step, std::size_t operand, const Ten
   return emit(step.operation, Tensors{t, zeros_beside(t, update.type()), start});
 }
 
+/// Of the updates to one place only the last counts. A few are compared in pairs, and many scatter their numbers.
+Tensor is_last_at_its_place(const Tensors& indices, const Shape& selected, const Shape& places) {
+  const std::int64_t count = selected.product();
+  const Tensor numbers = emit(ir::iota(i64, {count}, 0));
+  const Tensors lists = each(indices, [&](const Tensor& index) { return flatten(broadcast_to(index, selected)); });
+  if (count > places.product() / count) {
+    const Tensor last = emit(ir::scatter(0, Op::select), join(Tensors{zeros_of({i64, places}), numbers}, lists));
+    return emit(ir::gather(0), join(Tensors{last}, lists)) == numbers;
+  }
+  Tensor stays = numbers <= expand_dims(numbers, 1);
+  for (const Tensor& list : lists) stays = stays || list != expand_dims(list, 1);
+  return emit(ir::reduce(Op::min, {1}), {stays});
+}
+
 Tensor transpose_scatter(const Step& step, std::size_t operand, const Tensor& t) {
   const Tensors indices = rest(step.operands, 2);
   const Type& updates = step.operands[1].type();
@@ -75,14 +89,11 @@ Tensor transpose_scatter(const Step& step, std::size_t operand, const Tensor& t)
   const std::int64_t axis = step.operation.integer(Attr::axis);
   Tensor gathered = emit(ir::gather(axis), join(Tensors{t}, indices));
   if (!replaces) return gathered;
-  // Of the updates to one place only the last counts. Scattering their numbers shows which that is.
   const std::int64_t end = axis + std::ssize(indices);
   const int after = t.rank() - static_cast<int>(end);
   const Shape selected = updates.shape.slice(axis, updates.rank() - after);
-  const Tensor numbers = reshape(emit(ir::iota(i64, {selected.product()}, 0)), selected);
-  const Tensor places = zeros_of({i64, t.shape().slice(axis, end)});
-  const Tensor last = emit(ir::scatter(0, Op::select), join(Tensors{places, numbers}, indices));
-  const Tensor counts = emit(ir::gather(0), join(Tensors{last}, indices)) == numbers;
+  if (selected.product() <= 1) return gathered;
+  const Tensor counts = is_last_at_its_place(indices, selected, t.shape().slice(axis, end));
   return where(reshape(counts, selected + Dims::filled(after, 1)), gathered, 0);
 }
 
