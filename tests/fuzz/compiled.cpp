@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "plait/ops/elementwise.h"
+
 namespace plait::fuzz {
 namespace {
 
@@ -22,6 +24,12 @@ Tensors Compiled::Body::operator()(const std::vector<Variable>& variables, const
   return {results.begin() + std::ssize(variables), results.end()};
 }
 
+std::string Compiled::plan() const {
+  const Tensors all = random_.arguments(0);
+  const auto split = all.begin() + static_cast<std::ptrdiff_t>(random_.variables);
+  return call_.optimized_program(std::vector<Variable>(all.begin(), split), Tensors(split, all.end()));
+}
+
 void Compiled::expect_eager_results(std::uint64_t seed, int calls) const {
   // The two sides share no buffer, so that the variables' may be overwritten and a stray write shows.
   Tensors eager = random_.arguments(seed), inputs = random_.arguments(seed);
@@ -30,9 +38,20 @@ void Compiled::expect_eager_results(std::uint64_t seed, int calls) const {
 
   for (int call = 0; call < calls; ++call) {
     SCOPED_TRACE(detail::text("call ", call, " on the arguments of seed ", seed));
-    const Tensors expected = random_.eager_results(eager);
+    const std::optional<Tensors> outcome = random_.eager_outcome(eager);
     // Every other call finds a reader holding the variables' old values.
     const Tensors held = values_of(call % 2 == 1 ? variables : std::vector<Variable>(), inputs);
+    if (!outcome) {
+      EXPECT_THROW(call_(variables, inputs), Error);
+      for (std::size_t i = 0; i < variables.size(); ++i) {
+        ASSERT_EQ(mismatch(variables[i].value(), eager[i]), "") << "a call that failed changed variable " << i << "\n"
+                                                                << call_.optimized_program(variables, inputs);
+      }
+      // With another digest, the next call may pass.
+      variables[0].assign(eager[0] = eager[0] + 1);
+      continue;
+    }
+    const Tensors& expected = *outcome;
     const Tensors outputs = call_(variables, inputs);
     ASSERT_EQ(random_.difference(values_of(variables, outputs), expected), "")
         << call_.optimized_program(variables, inputs);

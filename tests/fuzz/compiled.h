@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "plait/transforms/jit.h"
@@ -15,6 +16,8 @@ class Compiled {
 
   /// Makes variables and inputs from `seed`, and expects each of `calls` calls to do what eager code does.
   void expect_eager_results(std::uint64_t seed, int calls) const;
+  /// The optimized program and its plan.
+  std::string plan() const;
 
  private:
   struct Body {

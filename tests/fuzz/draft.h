@@ -121,5 +121,7 @@ double epsilon(DType dtype);
 void take_step(Draft& draft);
 /// The next value of a variable or a carry.
 Node successor(Draft& draft, const Node& state);
+/// The next values of an `i32` scalar and of the arrays that follow it, after many small reads and writes.
+Nodes random_updates(Draft& draft, const Nodes& state);
 
 }  // namespace plait::fuzz

@@ -3,8 +3,11 @@
 #include <cmath>
 #include <set>
 
+#include "base/lists.h"
 #include "compiled.h"
+#include "plait/ops/manipulation.h"
 #include "plait/transforms/replicas.h"
+#include "plait/transforms/vmap.h"
 
 namespace plait::fuzz {
 namespace {
@@ -22,6 +25,33 @@ TEST(Fuzz, EachReplicaGetsItsEagerResults) {
       EXPECT_EQ(random.difference(results[replica], random.eager_results(arguments[replica])), "") << replica;
     }
   });
+}
+
+TEST(Fuzz, UpdatesInPlaceGiveTheEagerResultsOrChangeNothing) {
+  for_each_program(
+      100, [](const RandomProgram& random) { Compiled(random).expect_eager_results(0, 5); }, Kind::updates);
+}
+
+TEST(Fuzz, EachExampleGetsItsEagerUpdates) {
+  const auto check = [](const RandomProgram& random) {
+    std::vector<Tensors> arguments, expected;
+    for (std::uint64_t seed = 0; seed < 6 && arguments.size() < 3; ++seed) {
+      if (const auto outcome = random.eager_outcome(random.arguments(seed))) {
+        arguments.push_back(random.arguments(seed));
+        expected.push_back(*outcome);
+      }
+    }
+    if (arguments.empty()) return;
+    const auto stacked = [](const std::vector<Tensors>& lists) {
+      Tensors stacks;
+      for (std::size_t i = 0; i < lists[0].size(); ++i)
+        stacks.push_back(stack(detail::each(lists, [&](const Tensors& list) { return list[i]; })));
+      return stacks;
+    };
+    const auto all = jit(vmap([&](const Tensors& each) { return detail::evaluate(*random.program, each); }));
+    EXPECT_EQ(random.difference(all(stacked(arguments)), stacked(expected)), "");
+  };
+  for_each_program(40, check, Kind::updates);
 }
 
 // A generator whose results were mostly constant or inexact would pass whatever the compiler did.
@@ -42,10 +72,22 @@ TEST(Fuzz, ProgramsAreVariedAndTelling) {
   EXPECT_GT(following_inputs, results * 3 / 4);
   for (std::size_t i = 0; i < std::size(ir::op_table); ++i) {
     const auto op = static_cast<ir::Op>(i);
-    EXPECT_TRUE(seen.contains(op) || family(op) == ir::Family::collective || op == ir::Op::map || op == ir::Op::print ||
-                op == ir::Op::callback)
+    const bool is_left_out = ir::is_in<ir::Family::collective, ir::Family::fused>(op);
+    EXPECT_TRUE(seen.contains(op) || is_left_out || op == ir::Op::map || op == ir::Op::print || op == ir::Op::callback)
         << to_string(op);
   }
+}
+
+TEST(Fuzz, ProgramsOfUpdatesFailWhileTheyAreLogged) {
+  int logged = 0, failing = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    const RandomProgram random(seed, Kind::updates);
+    if (!random.program->effects().checks || Compiled(random).plan().find("undo log") == std::string::npos) continue;
+    ++logged;
+    failing += random.eager_outcome(random.arguments(0)) ? 0 : 1;
+  }
+  EXPECT_GT(logged, 5);
+  EXPECT_GT(failing, 1);
 }
 
 TEST(Fuzz, MismatchFindsWhatDiffers) {

@@ -96,6 +96,18 @@ Tensor random_tensor(Dice& dice, const Type& type, bool non_finite) {
   });
 }
 
+ir::ProgramPtr program_of_updates(Dice& dice) {
+  Draft draft(dice, {.elements = dice.one_of({200, 3'000, 3'000, 40'000})});
+  Nodes state{draft.parameter({i32, {}}, {})};
+  Type type;
+  for (std::int64_t count = dice.between(1, 3); count > 0; --count) {
+    if (type.rank() == 0 || dice.percent(50)) type = {dice.dtype(), {}};
+    while (type.rank() == 0 || type.size() == 0) type.shape = dice.shape(draft.style.elements);
+    state.push_back(draft.parameter(type, {tame_bound}));
+  }
+  return draft.finish(random_updates(draft, state));
+}
+
 std::uint64_t setting(const char* name, std::uint64_t otherwise) {
   const char* value = std::getenv(name);
   return value == nullptr ? otherwise : std::stoull(value);
@@ -103,8 +115,14 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
 
 }  // namespace
 
-RandomProgram::RandomProgram(std::uint64_t seed) {
+RandomProgram::RandomProgram(std::uint64_t seed, Kind kind) {
   Dice dice(seed);
+  if (kind == Kind::updates) {
+    program = program_of_updates(dice);
+    variables = dice.percent(75) ? program->parameters().size() : 1;
+    tolerances.resize(program->results().size());
+    return;
+  }
   const Style style{.elements = dice.one_of({20, 200, 200, 200, 3'000, 3'000, 3'000, 40'000, 200'000}),
                     .non_finite = dice.percent(15)};
   Draft draft(dice, style);
@@ -139,6 +157,13 @@ Tensors RandomProgram::arguments(std::uint64_t seed) const {
 
 Tensors RandomProgram::eager_results(const Tensors& arguments) const { return interpret(*program, arguments); }
 
+std::optional<Tensors> RandomProgram::eager_outcome(const Tensors& arguments) const try {
+  return eager_results(arguments);
+} catch (const Error& error) {
+  if (std::string_view(error.what()).find("unlucky") == std::string_view::npos) throw;
+  return std::nullopt;
+}
+
 std::string RandomProgram::difference(const Tensors& actual, const Tensors& expected) const {
   if (actual.size() != expected.size()) return text(actual.size(), " results, not ", expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -169,11 +194,11 @@ std::string mismatch(const Tensor& actual, const Tensor& expected, double tolera
   return "";
 }
 
-void for_each_program(std::uint64_t count, const std::function<void(const RandomProgram&)>& check) {
+void for_each_program(std::uint64_t count, const std::function<void(const RandomProgram&)>& check, Kind kind) {
   const std::uint64_t first = setting("PLAIT_FUZZ_SEED", 0), end = first + setting("PLAIT_FUZZ_COUNT", count);
   for (std::uint64_t seed = first; seed < end && !testing::Test::HasFailure(); ++seed) {
     std::cout << "seed " << seed << '\r' << std::flush;  // What a crash leaves to go on.
-    const RandomProgram random(seed);
+    const RandomProgram random(seed, kind);
     const std::string description = text("PLAIT_FUZZ_SEED=", seed, " gives this program:\n", *random.program);
     if (end == first + 1) std::cout << description << std::flush;
     EXPECT_NO_THROW(check(random));

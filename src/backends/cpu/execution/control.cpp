@@ -1,14 +1,17 @@
 // Control flow, whose routines run the plans of their regions, and the routines that call the host's code.
 
 #include <algorithm>
+#include <cmath>
 
+#include "backends/cpu/execution/commit.h"
 #include "backends/cpu/execution/plan.h"
 #include "backends/cpu/graph/graph_passes.h"
 #include "backends/cpu/graph/tile_batch.h"
-#include "backends/cpu/kernels/view.h"
+
 #include "backends/cpu/memory/block.h"
 #include "base/thread_pool.h"
 #include "ir/control.h"
+#include "passes/aliases.h"
 #include "plait/base/error.h"
 #include "plait/base/inline_vector.h"
 #include "plait/base/stack.h"
@@ -24,7 +27,7 @@ using Pointers = detail::InlineVector<void*, 64>;
 
 struct Region {
   explicit Region(const ir::Program& source, std::span<const runtime::Update> updates = {})
-      : program(optimize(source)), plan(*program, updates) {}
+      : program(read_before_writes(optimize(source))), plan(*program, updates, Plan::Caller::region) {}
 
   std::string describe() const {
     std::string text = "\n" + to_string(*program) + plan.describe();
@@ -67,7 +70,7 @@ class LoopBody {
     append(pointers, results, results_);
     pointers.push_back(scratch);
     for (std::size_t i = 0; i < carries_.size(); ++i) {
-      copy_bytes(results[i], operands[constants_ + i], carries_[i].bytes);
+      overwrite(results[i], operands[constants_ + i], carries_[i].bytes);
       pointers[constants_ + i] = results[i];
       if (!carries_[i].in_place) pointers[parameters_ + i] = scratch + carries_[i].second_buffer;
     }
@@ -81,7 +84,7 @@ class LoopBody {
 
   void finish(const Pointers& pointers, void* const* results) const {
     for (std::size_t i = 0; i < carries_.size(); ++i)
-      copy_bytes(results[i], pointers[constants_ + i], carries_[i].bytes);
+      overwrite(results[i], pointers[constants_ + i], carries_[i].bytes);
   }
 
  private:
@@ -102,41 +105,92 @@ class LoopBody {
   std::vector<Carry> carries_;
 };
 
-Routine cond(const ir::Operation& operation, std::size_t operands, std::size_t results) {
-  const auto if_false = std::make_shared<const Region>(*operation.regions[0]);
-  const auto if_true = std::make_shared<const Region>(*operation.regions[1]);
-  return {[=](void* const* buffers, std::byte* scratch) {
-            Pointers pointers;
-            append(pointers, buffers + results + 1, operands - 1);
-            append(pointers, buffers, results);
-            pointers.push_back(scratch);
-            (*static_cast<const std::uint8_t*>(buffers[results]) != 0 ? if_true : if_false)->plan.run(pointers.data());
-          },
-          std::max(if_false->plan.arena_bytes(), if_true->plan.arena_bytes()),
-          if_false->describe() + if_true->describe()};
+/// A branch of a `cond`. Where it is given a donor's memory and cannot work in place, its result takes a detour.
+class Branch {
+ public:
+  Branch(const ir::Program& source, const std::vector<runtime::Update>& updates)
+      : parameters_(source.parameters().size()),
+        results_(source.results().size()),
+        region_(source, updates),
+        scratch_bytes_(region_.plan.arena_bytes()) {
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      if (region_.plan.is_in_place(i)) continue;
+      detours_.push_back({updates[i], source.type(source.results()[updates[i].result]).bytes(), scratch_bytes_});
+      scratch_bytes_ += round_to_line(detours_.back().bytes);
+    }
+  }
+
+  const Region& region() const { return region_; }
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
+
+  void run(void* const* results, void* const* operands, std::byte* scratch, bool may_cancel) const {
+    Pointers pointers;
+    append(pointers, operands, parameters_);
+    append(pointers, results, results_);
+    pointers.push_back(scratch);
+    for (const auto& [update, bytes, offset] : detours_) {
+      if (results[update.result] == operands[update.parameter])
+        pointers[parameters_ + update.result] = scratch + offset;
+    }
+    region_.plan.run(pointers.data(), may_cancel);
+    for (const auto& [update, bytes, offset] : detours_)
+      overwrite(results[update.result], pointers[parameters_ + update.result], bytes);
+  }
+
+ private:
+  struct Detour {
+    runtime::Update update;
+    std::size_t bytes, offset;
+  };
+
+  std::size_t parameters_, results_;
+  Region region_;
+  std::size_t scratch_bytes_;
+  std::vector<Detour> detours_;
+};
+
+Plan::Step cond(const ir::Operation& operation, std::size_t results) {
+  std::vector<runtime::Update> updates;
+  const auto donors = donors_of(operation);
+  for (std::size_t i = 0; i < donors.size(); ++i) {
+    if (const std::optional<std::size_t> donor = donors[i]) updates.push_back({*donor - 1, i});
+  }
+  const auto if_false = std::make_shared<const Branch>(*operation.regions[0], updates);
+  const auto if_true = std::make_shared<const Branch>(*operation.regions[1], updates);
+  return {.routine = {[=, may_cancel = can_fail(operation)](void* const* buffers, std::byte* scratch) {
+                        const Branch& taken =
+                            *static_cast<const std::uint8_t*>(buffers[results]) != 0 ? *if_true : *if_false;
+                        taken.run(buffers, buffers + results + 1, scratch, may_cancel);
+                      },
+                      std::max(if_false->scratch_bytes(), if_true->scratch_bytes()),
+                      if_false->region().describe() + if_true->region().describe()},
+          .cycles = std::max(if_false->region().plan.cycles(), if_true->region().plan.cycles())};
 }
 
-Routine while_loop(const ir::Operation& operation, std::size_t operands, std::size_t results) {
+Plan::Step while_loop(const ir::Operation& operation, std::size_t operands, std::size_t results) {
   const auto test = std::make_shared<const Region>(*operation.regions[0]);
   const auto body = std::make_shared<const LoopBody>(*operation.regions[1], operands - results, results);
-  return {[=](void* const* buffers, std::byte* scratch) {
-            Pointers pointers;
-            body->start(pointers, buffers, buffers + results, scratch);
-            std::uint8_t goes_on = 0;
-            Pointers test_pointers(operands);
-            test_pointers.push_back(&goes_on);
-            test_pointers.push_back(scratch + body->scratch_bytes());
-            for (;; body->iterate(pointers)) {
-              std::copy_n(pointers.data(), operands, test_pointers.data());
-              test->plan.run(test_pointers.data());
-              if (goes_on == 0) break;
-            }
-            body->finish(pointers, buffers);
-          },
-          body->scratch_bytes() + test->plan.arena_bytes(), test->describe() + body->region().describe()};
+  // Nobody knows how often it goes round. This is enough for a walk through a tree.
+  constexpr double usual_count = 64;
+  return {.routine = {[=](void* const* buffers, std::byte* scratch) {
+                        Pointers pointers;
+                        body->start(pointers, buffers, buffers + results, scratch);
+                        std::uint8_t goes_on = 0;
+                        Pointers test_pointers(operands);
+                        test_pointers.push_back(&goes_on);
+                        test_pointers.push_back(scratch + body->scratch_bytes());
+                        for (;; body->iterate(pointers)) {
+                          std::copy_n(pointers.data(), operands, test_pointers.data());
+                          test->plan.run(test_pointers.data());
+                          if (goes_on == 0) break;
+                        }
+                        body->finish(pointers, buffers);
+                      },
+                      body->scratch_bytes() + test->plan.arena_bytes(), test->describe() + body->region().describe()},
+          .cycles = usual_count * (test->plan.cycles() + body->region().plan.cycles())};
 }
 
-Routine scan(const ir::Operation& operation, std::size_t operands, std::size_t results) {
+Plan::Step scan(const ir::Operation& operation, std::size_t operands, std::size_t results) {
   const ir::Program& source = *operation.regions[0];
   const std::size_t constants = operation.integer(Attr::constants);
   const std::size_t carries = operation.integer(Attr::carries);
@@ -171,13 +225,15 @@ Routine scan(const ir::Operation& operation, std::size_t operands, std::size_t r
   const int tasks =
       is_parallel_scan(operation) ? static_cast<int>(std::min<std::int64_t>(detail::pool_size(), count)) : 1;
   const std::size_t each = round_to_line(body->scratch_bytes());
-  return {[=](void* const* buffers, std::byte* scratch) {
-            if (tasks == 1) return iterate(buffers, scratch, 0, count);
-            detail::run_tasks(tasks, [&](int task) {
-              iterate(buffers, scratch + task * each, count * task / tasks, count * (task + 1) / tasks);
-            });
-          },
-          tasks * each, (tasks > 1 ? detail::text("in ", tasks, " tasks") : "") + body->region().describe()};
+  return {
+      .routine = {[=](void* const* buffers, std::byte* scratch) {
+                    if (tasks == 1) return iterate(buffers, scratch, 0, count);
+                    detail::run_tasks(tasks, [&](int task) {
+                      iterate(buffers, scratch + task * each, count * task / tasks, count * (task + 1) / tasks);
+                    });
+                  },
+                  tasks * each, (tasks > 1 ? detail::text("in ", tasks, " tasks") : "") + body->region().describe()},
+      .cycles = count > 0 ? static_cast<double>(count) * body->region().plan.cycles() : 0};
 }
 
 Routine native_call(const NativeKernel& kernel, const Types& operands, const Types& results, std::string note) {
@@ -200,32 +256,44 @@ Routine check(const ir::Operation& operation, const Types& operands) {
 }
 
 /// Each level of nested loops and branches takes some stack, so those that hold others look at what is left.
-Routine with_stack_room(const ir::Operation& operation, Routine routine) {
+Plan::Step with_stack_room(const ir::Operation& operation, Plan::Step step) {
   const auto is_control = [](const ir::Instruction& inner) {
     return ir::runs_any(inner.operation, {ir::Op::cond, ir::Op::while_loop, ir::Op::scan});
   };
   const auto nests = [&](const ir::ProgramPtr& region) {
     return std::ranges::any_of(region->instructions(), is_control);
   };
-  if (std::ranges::none_of(operation.regions, nests)) return routine;
-  routine.run = [run = std::move(routine.run)](void* const* buffers, std::byte* scratch) {
+  if (std::ranges::none_of(operation.regions, nests)) return step;
+  step.routine.run = [run = std::move(step.routine.run)](void* const* buffers, std::byte* scratch) {
     detail::run_on_large_stack([&] { run(buffers, scratch); }, 40 << 10);
   };
-  return routine;
+  return step;
 }
 
 }  // namespace
 
-Routine control_routine(const ir::Operation& operation, const Types& operands, const Types& results) {
+std::vector<std::optional<std::size_t>> donors_of(const ir::Operation& operation) {
+  std::vector<std::optional<std::size_t>> donors;
+  if (operation.op == ir::Op::scan || operation.op == ir::Op::while_loop) {
+    const ir::Loop loop = ir::Loop::of(operation);
+    while (donors.size() < loop.carries) donors.emplace_back(loop.constants + donors.size());
+    return donors;
+  }
+  for (const std::optional<passes::Alias>& alias : passes::aliases_of(operation))
+    donors.push_back(alias && is_changed(alias) ? std::optional(alias->source) : std::nullopt);
+  return donors;
+}
+
+Plan::Step control_step(const ir::Operation& operation, const Types& operands, const Types& results) {
   switch (operation.op) {
-    case ir::Op::cond: return with_stack_room(operation, cond(operation, operands.size(), results.size()));
+    case ir::Op::cond: return with_stack_room(operation, cond(operation, results.size()));
     case ir::Op::while_loop: return with_stack_room(operation, while_loop(operation, operands.size(), results.size()));
     case ir::Op::scan: return with_stack_room(operation, scan(operation, operands.size(), results.size()));
-    case ir::Op::check: return check(operation, operands);
+    case ir::Op::check: return {.routine = check(operation, operands)};
     default:
-
-      return native_call(runtime::kernel_of(operation), operands, results,
-                         operation.op == ir::Op::call ? "a native kernel" : "");
+      return {.routine = native_call(runtime::kernel_of(operation), operands, results,
+                                     operation.op == ir::Op::call ? "a native kernel" : ""),
+              .cycles = HUGE_VAL};
   }
 }
 

@@ -98,8 +98,8 @@ class SingleExecutable final : public runtime::Executable {
     const ir::Values all = builder.splice(*program_, builder.parameters(program_->parameter_types()));
     ir::Values kept;
     for (const Computed& computed : computed_) kept.push_back(all[computed.result]);
-    planned_ = builder.finish(std::move(kept));
-    return {*planned_, plan_updates_};
+    planned_ = read_before_writes(builder.finish(std::move(kept)));
+    return {*planned_, plan_updates_, Plan::Caller::transaction};
   }
 
   Device device_;

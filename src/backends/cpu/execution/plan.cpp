@@ -5,7 +5,9 @@
 #include <array>
 #include <cstring>
 
+#include "backends/cpu/kernels/view.h"
 #include "backends/cpu/memory/block.h"
+#include "backends/cpu/memory/undo_log.h"
 #include "base/thread_pool.h"
 #include "plait/base/error.h"
 #include "plait/base/inline_vector.h"
@@ -56,6 +58,14 @@ void run_step(const Plan::Step& step, void* const* buffers, std::byte* scratch) 
   }
 }
 
+/// A step that works on its donor's memory saves the parts that it changes by itself, unless it is given a copy.
+void save_outputs(const Plan::Step& step, void* const* buffers) {
+  for (std::size_t i = 0; i < step.outputs; ++i) {
+    const bool is_donated = step.donors[i] != 0 && buffers[step.donors[i]] == buffers[i];
+    if (!is_donated || !step.guarded_sizes.empty()) UndoLog::save_whole(buffers[i]);
+  }
+}
+
 [[gnu::cold]] void run_recorded(const Plan::Step& step, void* const* buffers, std::byte* scratch) {
   const ir::Label label = runtime::LabelScope::of(step.name.label ? *step.name.label : ir::Label());
   runtime::run_recorded(Activity::kernel, label, step.name.what, [&] { run_step(step, buffers, scratch); });
@@ -63,16 +73,36 @@ void run_step(const Plan::Step& step, void* const* buffers, std::byte* scratch) 
 
 }  // namespace
 
-void Plan::run(void* const* pointers, std::size_t first, std::size_t end) const {
+void overwrite(void* to, const void* from, std::size_t bytes) {
+  if (to == from) return;
+  UndoLog::save_whole(to);
+  copy_bytes(to, from, bytes);
+}
+
+void Plan::commit(void* const* pointers) const {
+  if (commit_step_ < safe_step_) {
+    UndoLog log;
+    for (const auto& [update, bytes] : logged_) {
+      void* const result = pointers[parameters_ + update.result];
+      if (result == pointers[update.parameter]) log.watch(result, bytes);
+    }
+    run(pointers, commit_step_, safe_step_, true);
+    log.keep();
+  }
+  run(pointers, std::max(commit_step_, safe_step_), steps_.size(), false);
+}
+
+void Plan::run(void* const* pointers, std::size_t first, std::size_t end, bool may_cancel) const {
+  runtime::Supervisor* const supervisor = may_cancel ? runtime::Supervisor::current() : nullptr;
+  const bool is_logged = UndoLog::is_active();
   const auto resolve = [&](const Address& address) {
     return static_cast<std::byte*>(pointers[address.base]) + address.offset;
   };
   for (const Step& step : std::span(steps_).subspan(first, end - first)) {
-    if (&step > steps_.data() && &step < steps_.data() + commit_step_) {
-      if (auto* supervisor = runtime::Supervisor::current()) supervisor->check();
-    }
+    if (supervisor != nullptr && &step > steps_.data()) supervisor->check();
     detail::InlineVector<void*, 64> buffers(step.buffers.size());
     for (std::size_t i = 0; i < buffers.size(); ++i) buffers[i] = resolve(step.buffers[i]);
+    if (is_logged) save_outputs(step, buffers.data());
     if (detail::is_profiling()) {
       run_recorded(step, buffers.data(), resolve(step.scratch));
     } else if (step.guarded_sizes.empty()) {
@@ -83,10 +113,18 @@ void Plan::run(void* const* pointers, std::size_t first, std::size_t end) const 
   }
 }
 
+double Plan::cycles() const {
+  constexpr double to_start_a_step = 20;
+  double total = 0;
+  for (const Step& step : steps_) total += to_start_a_step + step.cycles;
+  return total;
+}
+
 std::string Plan::describe() const {
   std::string text = detail::text("plan, with an arena of ", arena_bytes_, " bytes:\n");
   for (std::size_t i = 0; i < steps_.size(); ++i) {
-    if (i == commit_step_) text += " commit:\n";
+    if (i == commit_step_ && i < safe_step_) text += " commit, with an undo log:\n";
+    if (i == std::max(commit_step_, safe_step_)) text += " commit:\n";
     text += detail::text("  ", steps_[i].description, "\n");
   }
   return text;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,19 +18,27 @@ namespace plait::cpu {
 /// A program as a list of kernels and routines, with a place in memory for every value. It allocates nothing.
 class Plan {
  public:
+  /// Who runs a plan.
+  enum class Caller : std::uint8_t {
+    region,       ///< A loop or a branch, which may be left half done.
+    transaction,  ///< A compiled call, whose updates happen together or not at all.
+  };
+
   /// `program` has been through `optimize`. `updates` asks for results that may overwrite parameters.
-  Plan(const ir::Program& program, std::span<const runtime::Update> updates);
+  Plan(const ir::Program& program, std::span<const runtime::Update> updates, Caller caller);
 
   /// The memory for the values that are neither parameters nor results.
   std::size_t arena_bytes() const { return arena_bytes_; }
+  double cycles() const;
   /// Whether this update's result may be given its parameter's memory.
   bool is_in_place(std::size_t update) const { return in_place_[update]; }
 
-  // `pointers` holds the parameters, the results, then the arena. Only `prepare` can fail, and only `commit` writes the
-  // results that are in place.
-  void prepare(void* const* pointers) const { run(pointers, 0, commit_step_); }
-  void commit(void* const* pointers) const { run(pointers, commit_step_, steps_.size()); }
-  void run(void* const* pointers) const { run(pointers, 0, steps_.size()); }
+  // `pointers` holds the parameters, the results, then the arena. Only `commit` writes the results that are in place,
+  // and if it fails, they are as they were.
+  void prepare(void* const* pointers) const { run(pointers, 0, commit_step_, true); }
+  void commit(void* const* pointers) const;
+  /// For a region. With `may_cancel`, the thread's supervisor is asked between steps.
+  void run(void* const* pointers, bool may_cancel = true) const { run(pointers, 0, steps_.size(), may_cancel); }
 
   std::string describe() const;
 
@@ -51,12 +60,16 @@ class Plan {
     /// The first `outputs` are written.
     std::vector<Address> buffers;
     std::size_t outputs = 1;
+    /// For each output, its donor among the buffers, or 0. Given the same memory, the step changes only what it must.
+    std::vector<std::size_t> donors;
     /// A step has a kernel, a routine, or both. Then the kernel is the routine's epilogue, and its buffers start at 1.
     std::shared_ptr<const Kernel> kernel;
     std::array<SharedLoop, 2> loops;
     Routine routine;
     std::size_t first_routine_buffer = 0;
     Address scratch;
+    /// About how long it takes on one core. The host's code may wait for a reader of a variable, and counts as endless.
+    double cycles = 0;
     std::string description;
     StepName name;
     /// The sizes of the buffers, under `guards_pages`.
@@ -66,16 +79,26 @@ class Plan {
  private:
   friend class Planner;
 
-  void run(void* const* pointers, std::size_t first, std::size_t end) const;
+  void run(void* const* pointers, std::size_t first, std::size_t end, bool may_cancel) const;
 
   std::vector<Step> steps_;
-  std::size_t commit_step_ = 0;
+  /// The commit starts at the first of these. From the second on, nothing can fail.
+  std::size_t commit_step_ = 0, safe_step_ = 0;
+  /// The updates that are written between the two, and their sizes.
+  std::vector<std::pair<runtime::Update, std::size_t>> logged_;
+  std::size_t parameters_ = 0;
   std::size_t arena_bytes_ = 0;
   std::vector<bool> in_place_;
 };
 
-/// A `cond`, `while_loop`, `scan`, `call` of a native kernel, or effect.
-Routine control_routine(const ir::Operation& operation, const std::vector<Type>& operands,
+/// For each result of a routine, the operand whose memory it may be given, which saves it a copy of that operand.
+std::vector<std::optional<std::size_t>> donors_of(const ir::Operation& operation);
+
+/// `copy_bytes` for a whole array, which may be a variable's.
+void overwrite(void* to, const void* from, std::size_t bytes);
+
+/// The routine and the cycles of a `cond`, `while_loop`, `scan`, `call` of a native kernel, or effect.
+Plan::Step control_step(const ir::Operation& operation, const std::vector<Type>& operands,
                         const std::vector<Type>& results);
 
 }  // namespace plait::cpu

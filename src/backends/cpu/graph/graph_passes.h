@@ -56,6 +56,10 @@ MergedReduction merge_reduced_axes(const Shape& shape, const Dims& axes);
 /// How many rows of `row_size` elements go into one partial reduction, out of `rows`.
 std::int64_t rows_in_partial_reduction(std::int64_t rows, std::int64_t row_size);
 
+/// Moves the reads of an array before the write that replaces it, so that the write can be in place. Other passes would
+/// undo it, so it is not part of `optimize`, and runs just before a plan is made.
+ir::ProgramPtr read_before_writes(const ir::ProgramPtr& program);
+
 /// Has a scan keep the products that a later one would compute again, as a gradient's does. Their bodies are
 /// simplified.
 ir::ProgramPtr share_scan_matmuls(const ir::ProgramPtr& program);

@@ -1,14 +1,15 @@
 // Gather and scatter. Both see their array as [outer, places, row] and their indices as a list of places.
 
-#include <array>
 #include <cstring>
-#include <optional>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 #include "backends/cpu/eager/eager_loops.h"
 #include "backends/cpu/kernels/routine.h"
 #include "backends/cpu/kernels/view.h"
 #include "backends/cpu/memory/block.h"
+#include "backends/cpu/memory/undo_log.h"
 
 namespace plait::cpu {
 namespace {
@@ -38,7 +39,7 @@ class Indexing {
   std::size_t scratch_bytes() const { return 2 * count * sizeof(std::int64_t); }
 
   /// The place that each selected element names, or `nowhere`.
-  const std::int64_t* find_places(void* const* buffers, std::byte* scratch) const {
+  std::int64_t* find_places(void* const* buffers, std::byte* scratch) const {
     auto* found = reinterpret_cast<std::int64_t*>(scratch);
     for (std::size_t i = 0; i < indices_.size(); ++i) {
       const void* index = buffers[1 + first_index_ + i];
@@ -72,10 +73,10 @@ class Indexing {
 };
 
 /// Calls `visit` with `bytes`, as a constant if it is the size of one element, so that copies become single moves.
-void with_row_bytes(std::size_t bytes, const auto& visit) {
+auto with_row_bytes(std::size_t bytes, const auto& visit) {
   if (bytes == 4) return visit(std::integral_constant<std::size_t, 4>());
   if (bytes == 8) return visit(std::integral_constant<std::size_t, 8>());
-  visit(bytes);
+  return visit(bytes);
 }
 
 /// How many rows ahead to ask for those that lie at random, which the processor cannot foresee.
@@ -114,40 +115,85 @@ void gather(const Indexing& in, const std::int64_t* found, std::byte* result, co
   });
 }
 
-/// Each task owns some of the result's rows and reads all of the places, so updates land in order with no locks.
-void scatter(const Indexing& in, const std::int64_t* found, std::byte* result, const std::byte* updates,
-             const auto& land) {
-  const std::int64_t rows = in.outer * in.places;
-  const double cycles = static_cast<double>(in.outer * in.count) * (2 + 0.1 * static_cast<double>(in.row_bytes));
-  const bool pays = in.outer > 1 || in.row_bytes >= cache_line;
-  const int tasks =
-      pays ? std::min(detail::task_count(rows, cycles / static_cast<double>(rows)), detail::pool_size()) : 1;
-  detail::run_tasks(tasks, [&](int task) {
-    const std::int64_t begin = rows * task / tasks;
-    const std::int64_t end = rows * (task + 1) / tasks;
-    for (std::int64_t plane = begin / in.places; plane * in.places < end; ++plane) {
-      const std::int64_t first = std::max<std::int64_t>(begin - plane * in.places, 0), last = end - plane * in.places;
-      const auto to = [&](std::int64_t j) { return result + (plane * in.places + found[j]) * in.row_bytes; };
-      const auto from = [&](std::int64_t j) { return updates + (plane * in.count + j) * in.row_bytes; };
-      std::array<std::int64_t, 512> own;
-      for (std::int64_t j = 0; j < in.count;) {
-        // Whose row comes next is a toss of a coin, so the task lists its own with no branch.
-        std::int64_t count = 0;
-        for (const std::int64_t stop = std::min(j + std::ssize(own), in.count); j < stop; ++j) {
-          own[count] = j;
-          count += static_cast<int>(found[j] >= first) & static_cast<int>(found[j] < last);
+/// Each task owns some of the result's rows, so updates land in order with no locks. With few planes, each is cut into
+/// bands of places, and the updates are first sorted by band, so that a task reads only its own.
+class Scatter {
+ public:
+  explicit Scatter(const Indexing& in) : in_(in) {
+    const double cycles = 2 + 0.1 * static_cast<double>(in.row_bytes);
+    const int tasks = std::min(detail::task_count(in.outer * in.count, cycles), detail::pool_size());
+    groups_ = static_cast<int>(std::min<std::int64_t>(tasks, in.outer));
+    // To sort an update takes as long as to land a short row.
+    if (in.outer > 1 || in.row_bytes >= cache_line)
+      bands_ = static_cast<int>(std::min<std::int64_t>(tasks / groups_, in.places));
+  }
+
+  std::size_t scratch_bytes() const { return in_.scratch_bytes() + sizeof(std::int64_t) * bands_ * (bands_ + 1); }
+
+  /// `land(to, from)` applies one row of updates.
+  void run(void* const* buffers, std::byte* scratch, auto row_bytes, const auto& land) const {
+    auto* const result = static_cast<std::byte*>(buffers[0]);
+    std::int64_t* const found = in_.find_places(buffers, scratch);
+    std::int64_t* const order = found + in_.count;
+    std::int64_t* const bounds = order + in_.count;
+    if (UndoLog::Array* array = UndoLog::find(result)) save(*array, found);
+    const auto land_each = [&](std::int64_t plane, std::int64_t begin, std::int64_t end, const auto& update_at) {
+      std::byte* const to = result + plane * in_.places * row_bytes;
+      const std::byte* const from = static_cast<const std::byte*>(buffers[2]) + plane * in_.count * row_bytes;
+      for (std::int64_t i = begin; i < end; ++i) {
+        if (row_bytes >= cache_line && i + lookahead < end && found[update_at(i + lookahead)] != nowhere) {
+          prefetch_row(to + found[update_at(i + lookahead)] * row_bytes, row_bytes);
+          prefetch_row(from + update_at(i + lookahead) * row_bytes, row_bytes);
         }
-        for (std::int64_t i = 0; i < count; ++i) {
-          if (i + lookahead < count) {
-            prefetch_row(to(own[i + lookahead]), in.row_bytes);
-            prefetch_row(from(own[i + lookahead]), in.row_bytes);
-          }
-          land(to(own[i]), from(own[i]));
+        const std::int64_t j = update_at(i);
+        if (found[j] != nowhere) land(to + found[j] * row_bytes, from + j * row_bytes);
+      }
+    };
+    const auto run_task = [&](int task) {
+      const int group = task / bands_;
+      for (std::int64_t plane = in_.outer * group / groups_; plane < in_.outer * (group + 1) / groups_; ++plane) {
+        if (bands_ == 1) land_each(plane, 0, in_.count, std::identity());
+        for (int chunk = 0; bands_ > 1 && chunk < bands_; ++chunk) {
+          const std::int64_t* own = bounds + chunk * (bands_ + 1) + task % bands_;
+          land_each(plane, own[0], own[1], [&](std::int64_t i) { return order[i]; });
         }
       }
+    };
+    if (groups_ * bands_ == 1) return run_task(0);
+    if (bands_ > 1)
+      detail::run_tasks(bands_, [&](int chunk) { sort(chunk, found, order, bounds + chunk * (bands_ + 1)); });
+    detail::run_tasks(groups_ * bands_, run_task);
+  }
+
+ private:
+  void save(UndoLog::Array& array, const std::int64_t* found) const {
+    for (std::int64_t plane = 0; plane < in_.outer; ++plane) {
+      for (const std::int64_t place : std::span(found, in_.count)) {
+        if (place != nowhere)
+          array.save(static_cast<std::byte*>(array.data) + (plane * in_.places + place) * in_.row_bytes, in_.row_bytes);
+      }
     }
-  });
-}
+  }
+
+  /// A counting sort of one chunk of the updates. Those of band b are then in `order` from `bounds[b]` to the next.
+  void sort(int chunk, const std::int64_t* found, std::int64_t* order, std::int64_t* bounds) const {
+    const std::int64_t begin = in_.count * chunk / bands_;
+    const std::int64_t end = in_.count * (chunk + 1) / bands_;
+    const double scale = bands_ / (static_cast<double>(in_.places) + 1);
+    const auto band = [&](std::int64_t j) { return static_cast<int>(static_cast<double>(found[j] + 1) * scale); };
+    detail::InlineVector<std::int64_t, 128> next(bands_ + 1);
+    std::ranges::fill(next, 0);
+    next[0] = begin;
+    for (std::int64_t j = begin; j < end; ++j) ++next[band(j) + 1];
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    std::ranges::copy(next, bounds);
+    for (std::int64_t j = begin; j < end; ++j) order[next[band(j)]++] = j;
+  }
+
+  Indexing in_;
+  /// How many tasks share the planes, and how many share each plane.
+  int groups_ = 1, bands_ = 1;
+};
 
 }  // namespace
 
@@ -160,22 +206,30 @@ Routine indexing_routine(const ir::Operation& operation, ir::OperandTypes operan
             },
             in.scratch_bytes()};
   }
-  const auto landing_by = [&](auto land) {
+  const auto landing_by = [&](auto row_bytes, auto land) {
+    const Scatter scatter(in);
     return Routine{[=, size = result.bytes()](void* const* buffers, std::byte* scratch) {
                      copy_bytes(buffers[0], buffers[1], size);
-                     scatter(in, in.find_places(buffers, scratch), bytes_of(buffers[0]), bytes_of(buffers[2]), land);
+                     scatter.run(buffers, scratch, row_bytes, land);
                    },
-                   in.scratch_bytes()};
+                   scatter.scratch_bytes()};
   };
   if (operation.combine() == Op::select) {
-    return landing_by([bytes = in.row_bytes](void* to, const void* from) { std::memcpy(to, from, bytes); });
+    return with_row_bytes(in.row_bytes, [&](auto bytes) {
+      return landing_by(bytes, [bytes](void* to, const void* from) { std::memcpy(to, from, bytes); });
+    });
   }
-  // Histograms and the gradients of single elements are too common to pay for a call on each.
-  if (operation.combine() == Op::add && result.dtype == f32 && in.row == 1) {
-    return landing_by([](void* to, const void* from) { *static_cast<float*>(to) += *static_cast<const float*>(from); });
+  // Histograms, counts and the gradients of single elements are too common to pay for a call on each.
+  const auto adding = [&]<class T>(std::type_identity<T>) {
+    return landing_by(std::integral_constant<std::size_t, sizeof(T)>(),
+                      [](void* to, const void* from) { *static_cast<T*>(to) += *static_cast<const T*>(from); });
+  };
+  if (operation.combine() == Op::add && in.row == 1) {
+    if (result.dtype == f32) return adding(std::type_identity<float>());
+    if (result.dtype == i32) return adding(std::type_identity<std::uint32_t>());
   }
-  return landing_by([combine = RowCombiner(operation.combine(), result.dtype), row = in.row](
-                        void* to, const void* from) { combine(to, to, from, row); });
+  return landing_by(in.row_bytes, [combine = RowCombiner(operation.combine(), result.dtype), row = in.row](
+                                      void* to, const void* from) { combine(to, to, from, row); });
 }
 
 }  // namespace plait::cpu

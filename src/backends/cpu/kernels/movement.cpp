@@ -1,10 +1,11 @@
 // The primitives that only copy elements: views, padding, concatenation and slices at run-time starts.
 
-#include <cstring>
+#include <algorithm>
 #include <vector>
 
 #include "backends/cpu/kernels/routine.h"
 #include "backends/cpu/kernels/view.h"
+#include "backends/cpu/memory/undo_log.h"
 
 namespace plait::cpu {
 namespace {
@@ -57,16 +58,48 @@ Routine concatenate(std::int64_t axis, ir::OperandTypes operands, const Type& re
   }};
 }
 
-/// The part of `whole` that starts at the clamped integer in `start`.
-View window_at(const Type& whole, const Type& part, std::int64_t axis, DType start_dtype, const void* start) {
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, start, size_of(start_dtype));
-  const auto last = static_cast<double>(whole.shape[axis] - part.shape[axis]);
-  View view = dense(whole.shape);
-  view.offset = static_cast<std::int64_t>(std::clamp(Scalar::from_bits(bits, start_dtype).as<double>(), 0.0, last)) *
-                view.strides[axis];
-  return view;
-}
+/// The part of an array that starts at a run-time position along one axis, as runs of bytes that are evenly spaced.
+class Slab {
+ public:
+  Slab(const Type& whole, const Type& part, std::int64_t axis, DType start_dtype)
+      : start_dtype_(start_dtype),
+        element_(size_of(whole.dtype)),
+        runs_(whole.shape.slice(0, axis).product()),
+        length_(part.size() / runs_),
+        stride_(whole.size() / runs_),
+        step_(length_ / part.shape[axis]),
+        last_start_(whole.shape[axis] - part.shape[axis]) {}
+
+  void read(void* part, const void* whole, const void* start) const {
+    copy(part, length_, static_cast<const std::byte*>(whole) + offset(start), stride_);
+  }
+
+  void write(void* whole, const void* part, const void* start) const {
+    std::byte* const first = static_cast<std::byte*>(whole) + offset(start);
+    if (UndoLog::Array* array = UndoLog::find(whole)) {
+      for (std::int64_t run = 0; run < runs_; ++run) array->save(first + run * stride_ * element_, length_ * element_);
+    }
+    copy(first, stride_, part, length_);
+  }
+
+ private:
+  /// In bytes. The start is clamped.
+  std::int64_t offset(const void* start) const {
+    return with_element_type(start_dtype_, [&]<class T>(std::type_identity<T>) {
+      const auto position = static_cast<double>(*static_cast<const T*>(start));
+      return static_cast<std::int64_t>(std::clamp(position, 0.0, static_cast<double>(last_start_))) * step_ * element_;
+    });
+  }
+
+  void copy(void* to, std::int64_t to_stride, const void* from, std::int64_t from_stride) const {
+    if (runs_ == 1) return copy_bytes(to, from, length_ * element_);
+    copy_view({runs_, length_}, element_, to, {0, {to_stride, 1}}, from, {0, {from_stride, 1}});
+  }
+
+  DType start_dtype_;
+  /// The bytes in an element. The others count elements.
+  std::int64_t element_, runs_, length_, stride_, step_, last_start_;
+};
 
 }  // namespace
 
@@ -80,17 +113,13 @@ Routine movement_routine(const ir::Operation& operation, ir::OperandTypes operan
     case Op::pad: return pad(operation, *operands[0], result);
     case Op::concatenate: return concatenate(operation.integer(Attr::axis), operands, result);
     case Op::dynamic_slice:
-      return {[=, whole = *operands[0], start = operands[1]->dtype, axis = operation.integer(Attr::axis)](
-                  void* const* buffers, std::byte*) {
-        copy_view(result.shape, size, buffers[0], dense(result.shape), buffers[1],
-                  window_at(whole, result, axis, start, buffers[2]));
-      }};
+      return {[slab = Slab(*operands[0], result, operation.integer(Attr::axis), operands[1]->dtype)](
+                  void* const* buffers, std::byte*) { slab.read(buffers[0], buffers[1], buffers[2]); }};
     case Op::dynamic_update:
-      return {[=, part = *operands[1], start = operands[2]->dtype, axis = operation.integer(Attr::axis)](
-                  void* const* buffers, std::byte*) {
-        const View place = window_at(result, part, axis, start, buffers[3]);
-        copy_bytes(buffers[0], buffers[1], result.bytes());
-        copy_view(part.shape, size, buffers[0], place, buffers[2], dense(part.shape));
+      return {[slab = Slab(result, *operands[1], operation.integer(Attr::axis), operands[2]->dtype),
+               bytes = result.bytes()](void* const* buffers, std::byte*) {
+        copy_bytes(buffers[0], buffers[1], bytes);
+        slab.write(buffers[0], buffers[2], buffers[3]);
       }};
     default:
       return {[=, view = view_of(operation, operands[0]->shape)](void* const* buffers, std::byte*) {
