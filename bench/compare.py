@@ -25,7 +25,7 @@ FOLDER = CACHE / "bench"
 SCRIPTS = {
     "torch": ("dispatch/eager", "warp", "mnist", "tower", "crowd", "resnet50", "encoder", "memory", "sweep", "wide"),
     "inductor": ("wide/*/compiled",),
-    "jax": ("dispatch", "rollout", "mnist", "tower", "crowd", "sweep"),
+    "jax": ("dispatch", "rollout", "search", "ppo", "dqn", "mnist", "tower", "crowd", "sweep"),
     "tensorflow": ("dispatch", "warp", "mnist", "resnet50/train", "data"),
     "tensorflow_worker": ("remote",),
     "onnx": ("tower", "crowd", "resnet50/infer", "encoder/infer", "wide/*/infer/compiled"),
@@ -46,34 +46,41 @@ DEVICE_WORKLOADS = {
     "gpu": ["dispatch", "rollout", "crowd", *NETWORKS],
     "xla_cpu": ["dispatch", "rollout", "mnist", "tower"],
 }
-# The fastest peer's time over Plait's.
+# The fastest peer's time over Plait's. The first name that matches counts.
 TARGETS = {
     "demo": 5,
     "dispatch/eager": 5,
-    "dispatch/compiled": 20,
-    "mnist/train/b32": 2.5,
-    "mnist/train/b32/first-call": 2,
+    "dispatch/compiled": 45,
+    "mnist/train/b32": 4,
+    "mnist/train/b32/first-call": 5,
     "replicas/mnist/b256": 0.87,  # At most 15% slower than one device.
     "ranks/mnist/b32": 2,
     "warp/b32": 3,
-    "rollout/grad/256x1000": 3,
+    "rollout/grad/256x1000": 5,
+    "search/64x400": 2,
+    "ppo/cartpole": 2,
+    "dqn/million": 2,
     "remote/call/1": 2,
     "remote/call/100": 2,
     "remote/upload/64MiB": 2,
     "remote/download/64MiB": 2,
-    "tower/8-6x64/b1": 2,
-    "tower/8-6x64/b32": 2.5,
-    "tower/19-10x128/b1": 1.6,
-    "tower/19-10x128/b16": 1.5,
-    "crowd/8-6x64/64x50": 2.2,
+    "tower/8-6x64/b1": 3,
+    "tower/8-6x64/b32": 3,
+    "tower/19-10x128/b1": 1.7,
+    "tower/19-10x128/b16": 1.65,
+    "crowd/8-6x64/64x50": 2.7,
     "resnet50/infer/b1": 1.2,
-    "resnet50/train/b16": 1.5,
+    "resnet50/train/b16": 1.6,
     "resnet50/train/b16/first-call": 4,
     "encoder/infer/b1": 1.2,
     "encoder/infer/b16": 1.1,
     "encoder/train/b16": 1.25,
     "memory/resnet50/train/b16": 1.43,  # At most 70% of the peer's.
     "memory/encoder/train/b16": 1.43,
+    "wide/mobilenet/*/infer/compiled": 1.2,
+    "wide/gpt/large/*": 1.2,
+    "wide/*": 1,
+    "data/*": 1,
 }
 # The native form's time over that of the same network read from an ONNX file.
 IMPORTED_TARGET = 0.95
@@ -154,7 +161,7 @@ def malloc_choices(options: argparse.Namespace) -> list[dict[str, str]]:
 
 def target_of(case: str, device: str) -> float | None:
     if device == "cpu":
-        return TARGETS.get(case, 1 if case.startswith(("wide", "data")) else None)
+        return next((target for name, target in TARGETS.items() if fnmatch(case, name)), None)
     return None if case.endswith("first-call") else 2 if case == "dispatch/compiled" else 1
 
 

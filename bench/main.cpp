@@ -12,8 +12,8 @@ namespace {
 /// The case of that name, or else all whose names start with it. A * stands for anything. Growth runs only when named.
 Cases matching(const std::string& prefix) {
   Cases cases;
-  for (const Cases& group :
-       {small_cases(), network_cases(), remote_cases(), sweep_cases(), wide_cases(), data_cases(), growth_cases()}) {
+  for (const Cases& group : {small_cases(), network_cases(), search_cases(), agent_cases(), remote_cases(),
+                             sweep_cases(), wide_cases(), data_cases(), growth_cases()}) {
     for (const Case& each : group) {
       if (each.name == prefix || each.name + "/first-call" == prefix) return {each};
       if (each.name.starts_with("growth/") && !prefix.starts_with("growth")) continue;

@@ -123,6 +123,8 @@ using Cases = std::vector<Case>;
 
 Cases small_cases();
 Cases network_cases();
+Cases search_cases();
+Cases agent_cases();
 Cases remote_cases();
 Cases sweep_cases();
 Cases wide_cases();

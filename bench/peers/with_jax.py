@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from batching import MAX_BATCH, behind_queue, measure_crowd
 from jax import Array, lax
+from jax_agents import adam_start, adam_update, dqn, ppo, search
 from trial import Arrays, Call, Trial, block_names, folded, run, third_result
 
 
@@ -74,20 +75,6 @@ SWEEP: dict[str, Callable[..., Array]] = {
     "layer_norm": lambda a, row: jax.nn.standardize(a) * row + row,
     "gelu": lambda a: jax.nn.gelu(a, approximate=False),
 }
-
-
-def adam_start(weights: Any) -> tuple[Any, ...]:
-    return weights, jax.tree.map(jnp.zeros_like, weights), jax.tree.map(jnp.zeros_like, weights), jnp.float32(0)
-
-
-def adam_update(state: tuple[Any, ...], gradients: Any) -> tuple[Any, ...]:
-    weights, first, second, steps = state
-    first = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, first, gradients)
-    second = jax.tree.map(lambda old, new: 0.999 * old + 0.001 * new * new, second, gradients)
-    correction = jnp.sqrt(1 - 0.999 ** (steps + 1))
-    rate = 1e-3 * correction / (1 - 0.9 ** (steps + 1))
-    weights = jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + 1e-8 * correction), weights, first, second)
-    return weights, first, second, steps + 1
 
 
 def dispatch(trial: Trial) -> None:
@@ -200,4 +187,5 @@ def sweep(trial: Trial) -> None:
 
 if __name__ == "__main__":
     towers = {"tower": tower, "large": tower}
-    run({"dispatch": dispatch, "mnist": mnist, "rollout": rollout, "crowd": crowd, "sweep": sweep, **towers})
+    agents = {"search": search, "ppo": ppo, "dqn": dqn}
+    run({"dispatch": dispatch, "mnist": mnist, "rollout": rollout, "crowd": crowd, "sweep": sweep, **towers, **agents})
