@@ -80,7 +80,7 @@ TEST(Fuzz, ProgramsAreVariedAndTelling) {
 
 TEST(Fuzz, ProgramsOfUpdatesFailWhileTheyAreLogged) {
   int logged = 0, failing = 0;
-  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+  for (std::uint64_t seed = 0; seed < 150; ++seed) {
     const RandomProgram random(seed, Kind::updates);
     if (!random.program->effects().checks || Compiled(random).plan().find("undo log") == std::string::npos) continue;
     ++logged;

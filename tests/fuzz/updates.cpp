@@ -33,6 +33,7 @@ class Updater {
     }
     // These join the digest last, long after they were read.
     for (const Node& part : late_reads_) absorb(part);
+    if (d_.depth == 0 && dice_.percent(40)) check();
     return state();
   }
 
