@@ -46,7 +46,7 @@ class Sharded {
     }
   }
 
-  /// For `fork`, so that the child finds no shard half changed.
+  /// For a moment at which no shard changes, as `fork` needs.
   void lock_all() {
     for (Shard& shard : shards_) shard.lock.lock();
   }
@@ -56,6 +56,19 @@ class Sharded {
 
  private:
   std::vector<Shard> shards_ = std::vector<Shard>(shard_count());
+};
+
+/// A `std::shared_mutex` for short sections, whose readers write only to their own shards.
+class ShardedMutex {
+ public:
+  void lock_shared() { shards_.own().lock.lock(); }
+  void unlock_shared() { shards_.own().lock.unlock(); }
+  void lock() { shards_.lock_all(); }
+  void unlock() { shards_.unlock_all(); }
+
+ private:
+  struct Empty {};
+  Sharded<Empty> shards_;
 };
 
 /// The same pointer for a shard to keep. Its copies count their references apart from those of `shared`.

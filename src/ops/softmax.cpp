@@ -1,5 +1,6 @@
 // `softmax` and its relatives. They keep their digits, and those of their slopes, as one probability nears 1.
 
+#include <cmath>
 #include <limits>
 
 #include "ops/reduction.h"
@@ -20,7 +21,12 @@ struct Exponentials {
   Exponentials(const Reduction& reduction, const Tensor& x) : over(reduction), logits(x) {
     const auto finite = [](const Tensor& v) { return minimum(maximum(v, finfo(v.dtype()).min), finfo(v.dtype()).max); };
     peak = fuse(finite, over.kept(Op::max, stop_gradient(x)));
-    terms = fuse([](const Tensor& v, const Tensor& shift) { return exp(v - shift); }, x, peak);
+    // A term that would be subnormal beside the largest, which is 1, becomes 0. Such numbers are slow.
+    const auto term = [](const Tensor& v, const Tensor& shift) {
+      const Tensor exponent = v - shift;
+      return exp(where(exponent < std::log(finfo(v.dtype()).smallest_normal), -infinity, exponent));
+    };
+    terms = fuse(term, x, peak);
     total = over.kept(Op::add, terms);
   }
 

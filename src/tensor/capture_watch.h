@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <shared_mutex>
 #include <thread>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "base/sharded.h"
 #include "plait/tensor/handle.h"
 #include "plait/tensor/settings_watch.h"
 
@@ -75,7 +75,7 @@ class CaptureWatch {
   std::thread::id tracing_thread_ = std::this_thread::get_id();
   std::unordered_set<std::atomic<bool>*> handles_;
   /// Keeps an object from being destroyed while a call compares its settings.
-  mutable std::shared_mutex settings_mutex_;
+  mutable ShardedMutex settings_mutex_;
   std::vector<Settings> settings_;
 };
 

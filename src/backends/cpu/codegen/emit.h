@@ -30,9 +30,10 @@ Value* emit_math(IRBuilder& b, ir::Op op, std::span<Value* const> operands);
 /// The lanes of the vector loop that is being emitted.
 struct Lanes {
   int width = 1;
-  /// How many are in use: the first `count`, or as many as `mask` says at run time if there is one.
+  /// How many are in use: the first `count`, or at run time the first `mask_count` if there is a `mask`.
   int count = 1;
   Value* mask = nullptr;
+  Value* mask_count = nullptr;
   bool has_cheap_masks = false;
 };
 

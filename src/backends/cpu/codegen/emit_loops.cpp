@@ -133,11 +133,12 @@ class LoopEmitter {
 
     vector_loop_ = loop;
     Value* last_block = b_.CreateAnd(end, -width);
-    lanes_ = {width, width, nullptr, target_.has_cheap_masks};
+    lanes_ = {.width = width, .count = width, .has_cheap_masks = target_.has_cheap_masks};
     if (range.size || range.extent >= width) count(begin, last_block, width, iteration);
     if (range.size) {
-      Value* left = b_.CreateVectorSplat(width, b_.CreateTrunc(b_.CreateSub(end, last_block), b_.getInt32Ty()));
-      lanes_.mask = b_.CreateICmpSLT(lane_numbers(b_.getInt32Ty(), width), left);
+      lanes_.mask_count = b_.CreateTrunc(b_.CreateSub(end, last_block), b_.getInt32Ty());
+      lanes_.mask =
+          b_.CreateICmpSLT(lane_numbers(b_.getInt32Ty(), width), b_.CreateVectorSplat(width, lanes_.mask_count));
     } else {
       lanes_.count = static_cast<int>(range.extent % width);
     }

@@ -51,7 +51,8 @@ class Math {
         fraction_bits_(type->getScalarType()->isFloatTy() ? 23 : 52) {}
 
   Value* exp(Value* x) {
-    const auto [n, growth] = split_exponential(at_most(at_least(x, -104), 89));
+    // At the lower bound both factors are 0, so a masked score meets no subnormal arithmetic, which is slow.
+    const auto [n, growth] = split_exponential(at_most(at_least(x, -176), 89));
     // Two factors, since the result may be subnormal or infinite, and a power of two made from bits cannot be.
     Value* half = b_.CreateAShr(n, 1);
     Value* first = power_of_two(half);

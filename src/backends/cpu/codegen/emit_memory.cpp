@@ -106,6 +106,22 @@ Value* load_run(IRBuilder& b, Value* pointer, DType dtype, int count, int width,
                             llvm::Constant::getNullValue(type));
 }
 
+/// Stores the first `count` lanes, which are not all, with a branch for each bit of `count`. On AMD's cores without
+/// AVX-512, a masked store costs as much as eight plain ones.
+void store_in_halves(IRBuilder& b, Value* vector, Value* pointer, DType dtype, Value* count) {
+  for (int half = width_of(vector) / 2; half > 0; half /= 2) {
+    Value* low = pick(b, vector, 0, 1, half, half);
+    Value* high = pick(b, vector, half, 1, half, half);
+    Value* stored = b.CreateAnd(count, half);
+    const auto store_low = [&] {
+      b.CreateAlignedStore(low, pointer, alignment(dtype));
+      return high;
+    };
+    vector = emit_rarely(b, b.CreateIsNotNull(stored), store_low, [&] { return low; });
+    pointer = b.CreateGEP(memory_type(b, dtype), pointer, stored);
+  }
+}
+
 /// Where the access may touch memory, or null for the first `lanes.count` lanes.
 Value* run_time_mask(IRBuilder& b, const Access& access, const Lanes& lanes) {
   if (access.guard == nullptr) return lanes.mask;
@@ -263,7 +279,9 @@ void emit_vector_stores(IRBuilder& b, const Access& access, std::span<Value* con
   }
   Value* pointer = address(b, access, access.offset);
   const int count = lanes.count * static_cast<int>(stored.size());
-  if (lanes.mask != nullptr) {
+  if (lanes.mask != nullptr && !lanes.has_cheap_masks) {
+    store_in_halves(b, all, pointer, access.dtype, lanes.mask_count);
+  } else if (lanes.mask != nullptr) {
     b.CreateMaskedStore(all, pointer, alignment(access.dtype), lanes.mask);
   } else if (!std::has_single_bit(static_cast<unsigned>(count)) && lanes.has_cheap_masks && stored.size() == 1) {
     b.CreateMaskedStore(all, pointer, alignment(access.dtype), opaque(b, first_lanes(b, count, lanes.width)));

@@ -21,12 +21,7 @@ void run_step(const Plan::Step& step, void* const* buffers, std::byte* scratch) 
   if (!step.kernel) return step.routine.run(buffers, scratch);
   if (step.routine.run) {
     void* const* own = buffers++ + step.first_routine_buffer;
-    if (step.routine.run_in_blocks) {
-      return step.routine.run_in_blocks(own, scratch, [&](const ResultBlock& block) {
-        step.kernel->run(buffers,
-                         std::array{block.first_row, block.end_row, block.first_column, block.end_column}.data());
-      });
-    }
+    if (step.routine.run_in_blocks) return step.routine.run_in_blocks(own, scratch, {step.kernel->run, buffers});
     step.routine.run(own, scratch);
   }
   const Plan::SharedLoop &outer = step.loops[0], &inner = step.loops[1];

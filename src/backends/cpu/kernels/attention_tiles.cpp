@@ -237,10 +237,11 @@ class Head {
     for (std::int64_t i = 0; i < count; ++i) {
       const float *key = head_.keys[first + i], *value = head_.values[first + i];
       key_biases_[i] = head_.mask.data != nullptr && !has_mask_for_each_query() ? bias_at(first + i) : 0;
-      if (differs_by_query || key_biases_[i] == hidden) {
-        const float spoiled =
-            copy_finite(keys_[i], key, shape_.depth) + copy_finite(values_[i], value, shape_.value_depth);
-        if (key_biases_[i] != hidden) key_biases_[i] += spoiled;
+      if (key_biases_[i] == hidden) {
+        clear({keys_[i]}, 1, shape_.depth);
+        clear({values_[i]}, 1, shape_.value_depth);
+      } else if (differs_by_query) {
+        key_biases_[i] += copy_finite(keys_[i], key, shape_.depth) + copy_finite(values_[i], value, shape_.value_depth);
       } else {
         copy_row(keys_[i], key, shape_.depth, same);
         copy_row(values_[i], value, shape_.value_depth, same);
@@ -279,20 +280,20 @@ class Head {
     const float* key_biases = key_biases_;
     for (std::int64_t i = 0; i < tile.width(); i += lanes) {
       const float *scores = scores_[0] + i, *biases = biases_[0] + i;
-      // A huge key that is hidden may have an infinite score, which adding would make NaN.
-      const auto plus = [&](Vector score, Vector bias)
-                            HWY_ATTR { return hn::IfThenElse(hn::Eq(bias, none), none, hn::Add(score, bias)); };
       const auto for_all = [&](std::int64_t j) HWY_ATTR {
-        return plus(hn::Mul(load(scores + j * across), scale), hn::Set(tag, key_biases[j]));
+        return hn::MulAdd(load(scores + j * across), scale, hn::Set(tag, key_biases[j]));
       };
       const auto for_each = [&](std::int64_t j) HWY_ATTR {
-        return has_mask_for_each_query() ? plus(for_all(j), load(biases + j * across)) : for_all(j);
+        // A huge key may have an infinite score, which adding would make NaN.
+        const Vector bias = load(biases + j * across);
+        return hn::IfThenElse(hn::Eq(bias, none), none, hn::Add(for_all(j), bias));
       };
       const std::int64_t last_seen = shape_.keys - shape_.queries + tile.first + i - first_key;
       if (shape_.causal && last_seen < keys - 1) {
         const Vector limits = hn::Iota(tag, static_cast<float>(last_seen));
         use(i, [&](std::int64_t j) HWY_ATTR {
-          return hn::IfThenElse(hn::Gt(hn::Set(tag, static_cast<float>(j)), limits), none, for_each(j));
+          return hn::IfThenElse(hn::Gt(hn::Set(tag, static_cast<float>(j)), limits), none,
+                                has_mask_for_each_query() ? for_each(j) : for_all(j));
         });
       } else if (has_mask_for_each_query()) {
         use(i, for_each);

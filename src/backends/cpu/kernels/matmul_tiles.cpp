@@ -35,12 +35,13 @@ struct Tiles {
     std::int64_t panel_step, vector_gap;
     std::int64_t depth, last_lanes;
     bool adds;
-    /// Memory to fetch meanwhile: at each step, one place for each vector, `ahead_gap` apart. None if the step is 0.
+    /// Memory to fetch meanwhile: a place at each step unless `ahead_step` is 0, and one for each vector if they have
+    /// an `ahead_gap`.
     const T* ahead;
     std::int64_t ahead_step, ahead_gap;
   };
 
-  template <int Rows, int Vectors, bool Fetches>
+  template <int Rows, int Vectors, int Streams>
   static void multiply_tile(const Tile& tile) {
     Vector sums[Rows][Vectors];
     HWY_UNROLL(6)
@@ -54,7 +55,7 @@ struct Tiles {
     for (std::int64_t k = tile.depth; k > 0;
          --k, lhs += tile.lhs_step, panel += tile.panel_step, ahead += tile.ahead_step) {
       HWY_UNROLL(4)
-      for (int v = 0; v < (Fetches ? Vectors : 0); ++v) __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
+      for (int v = 0; v < Streams; ++v) __builtin_prefetch(ahead + v * tile.ahead_gap, 0, 2);
       Vector right[Vectors];
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, panel + v * tile.vector_gap);
@@ -101,12 +102,15 @@ struct Tiles {
 
   template <int... Index>
   static constexpr auto tile_table(std::integer_sequence<int, Index...> /*indices*/) {
-    return std::array{&multiply_tile<Index / 2 / most_vectors + 1, Index / 2 % most_vectors + 1, Index % 2 == 1>...};
+    return std::array{&multiply_tile < Index / 3 / most_vectors + 1, Index / 3 % most_vectors + 1,
+                      Index % 3 < 2 ? Index % 3 : Index / 3 % most_vectors + 1 > ...};
   }
 
   static void run_tile(const Tile& tile, std::int64_t rows, std::int64_t vectors) {
-    static constexpr auto tiles = tile_table(std::make_integer_sequence<int, 2 * tile_rows * most_vectors>());
-    tiles[((rows - 1) * most_vectors + vectors - 1) * 2 + (tile.ahead_step != 0 ? 1 : 0)](tile);
+    static constexpr auto tiles = tile_table(std::make_integer_sequence<int, 3 * tile_rows * most_vectors>());
+    tiles[((rows - 1) * most_vectors + vectors - 1) * 3 + (tile.ahead_step == 0  ? 0
+                                                           : tile.ahead_gap == 0 ? 1
+                                                                                 : 2)](tile);
   }
 
   /// Copies [depth, columns] of the right side to rows of `width`, padded with zeros.
@@ -222,8 +226,9 @@ void multiply_panel(const PackedMatmul& p) {
   // Tiles of equal height, since a last one of a row or two would keep few sums in flight.
   const std::int64_t tiles = (p.rows + tile_rows - 1) / tile_rows;
   const std::int64_t height = p.rows / tiles;
-  // Together they fetch the next panel, at an even pace.
-  const std::int64_t pace = p.next_panel != nullptr ? (p.panel_step + tiles - 1) / tiles : 0;
+  // The first tiles each fetch a vector of the next panel. If they are too few, each fetches a share of all.
+  const bool shares = tiles < vectors;
+  const std::int64_t pace = shares ? (p.panel_step + tiles - 1) / tiles : p.panel_step;
   Floats::Tile tile{.result_stride = p.result_stride,
                     .lhs_row = p.lhs_stride,
                     .lhs_step = p.lhs_step,
@@ -233,12 +238,13 @@ void multiply_panel(const PackedMatmul& p) {
                     .depth = p.depth,
                     .last_lanes = p.columns - (vectors - 1) * Floats::lanes,
                     .adds = p.adds,
-                    .ahead_step = pace,
-                    .ahead_gap = p.vector_gap};
+                    .ahead_gap = shares ? p.vector_gap : 0};
   const std::int64_t taller = p.rows % tiles;
   for (std::int64_t index = 0; index < p.count; ++index, tile.panel += p.panel_distance) {
-    tile.ahead = index + 1 < p.count ? tile.panel + p.panel_distance : p.next_panel;
-    for (std::int64_t i = 0, row = 0; i < tiles; row += height + (i++ < taller ? 1 : 0), tile.ahead += p.depth * pace) {
+    const float* next = index + 1 < p.count ? tile.panel + p.panel_distance : p.next_panel;
+    for (std::int64_t i = 0, row = 0; i < tiles; row += height + (i++ < taller ? 1 : 0)) {
+      tile.ahead_step = p.next_panel != nullptr && i < vectors ? pace : 0;
+      if (tile.ahead_step != 0) tile.ahead = next + i * (shares ? p.depth * pace : p.vector_gap);
       tile.result = p.result + index * p.result_distance + row * p.result_stride;
       tile.lhs = p.lhs + index * p.lhs_distance + row * p.lhs_stride;
       Floats::run_tile(tile, height + (i < taller ? 1 : 0), vectors);

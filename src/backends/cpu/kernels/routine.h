@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <string>
@@ -7,17 +8,22 @@
 
 #include "backends/cpu/memory/block.h"
 #include "ir/shape_rules.h"
-#include "plait/base/function_ref.h"
 
 // The primitives that are C++ or a library rather than generated loops. Eager ops and compiled programs share them.
 namespace plait::cpu {
 
-/// Rows and columns of a result that is seen as a matrix. It is laid out as a generated kernel takes its ranges.
-struct ResultBlock {
-  std::int64_t first_row, end_row, first_column, end_column;
+/// Elementwise work on a result that is seen as a matrix. The thread that has just computed a block calls this while
+/// that is in its cache.
+struct Epilogue {
+  /// A generated kernel, or null.
+  void (*kernel)(void* const* buffers, const std::int64_t* ranges) = nullptr;
+  void* const* buffers = nullptr;
+
+  /// The first row, the end of the rows, the first column and the end of the columns.
+  void operator()(const std::array<std::int64_t, 4>& block) const {
+    if (kernel != nullptr) kernel(buffers, block.data());
+  }
 };
-/// Elementwise work on a block of a result, which the thread that has just computed it does while it is in its cache.
-using Epilogue = detail::FunctionRef<void(const ResultBlock&)>;
 
 /// One operation, prepared for its types. Any number of threads may run it at once.
 struct Routine {
@@ -35,9 +41,7 @@ struct Routine {
   template <class Run>
   static Routine in_blocks(std::int64_t columns, std::int64_t panel, const Run& run, std::size_t scratch_bytes,
                            std::string note) {
-    const auto alone = [run](void* const* buffers, std::byte* scratch) {
-      run(buffers, scratch, [](const ResultBlock&) {});
-    };
+    const auto alone = [run](void* const* buffers, std::byte* scratch) { run(buffers, scratch, Epilogue()); };
     return {alone, scratch_bytes, std::move(note), run, columns, panel & -panel};
   }
 

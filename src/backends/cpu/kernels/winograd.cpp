@@ -36,25 +36,24 @@ void transform_block(const ConvShape& shape, void* const* buffers, std::int64_t 
     tiles[i] = inputs_to_points(shape, static_cast<const float*>(buffers[1]), first + i, zeros, layout.row(points, i));
 }
 
-/// Runs the epilogue on some columns of a block of tiles, in as few runs of pixels as it can.
-void finish_tiles(const ConvShape& shape, const Partition::Block& block, std::int64_t panel, Epilogue epilogue) {
+/// Calls `transform(i)` on each tile of a block, and runs the epilogue on each band of them while that is in the
+/// first-level cache.
+void finish_tiles(const ConvShape& shape, const Partition::Block& block, std::int64_t panel, const auto& transform,
+                  Epilogue epilogue) {
   const std::int64_t height = shape.output[1], width = shape.output[2];
   const std::int64_t across = (width + 3) / 4, down = (height + 3) / 4;
-  ResultBlock run{0, 0, panel * shape.panel, panel * shape.panel + shape.columns(panel)};
+  const std::int64_t column = panel * shape.panel, end_column = column + shape.columns(panel);
   for (std::int64_t tile = block.first, count = 0; tile < block.first + block.rows; tile += count) {
     const auto [band, first] = std::div(tile, across);
     const auto [image, top] = std::div(band, down);
     count = std::min(across - first, block.first + block.rows - tile);
-    for (std::int64_t y = 4 * top; y < std::min(4 * top + 4, height); ++y) {
-      const std::int64_t line_start = (image * height + y) * width;
-      if (line_start + 4 * first != run.end_row) {
-        if (run.end_row > 0) epilogue(run);
-        run.first_row = line_start + 4 * first;
-      }
-      run.end_row = line_start + std::min(4 * (first + count), width);
-    }
+    for (std::int64_t i = 0; i < count; ++i) transform(tile - block.first + i);
+    const std::int64_t lines = std::min<std::int64_t>(4, height - 4 * top);
+    const std::int64_t pixel = (image * height + 4 * top) * width + 4 * first;
+    const std::int64_t length = count == across ? lines * width : std::min(4 * count, width - 4 * first);
+    for (std::int64_t y = 0; y < (count == across ? 1 : lines); ++y)
+      epilogue({pixel + y * width, pixel + y * width + length, column, end_column});
   }
-  epilogue(run);
 }
 
 double cycles_of(const ConvShape& shape) {
@@ -115,9 +114,10 @@ Routine winograd_routine(const ConvShape& shape) {
                          .lhs_distance = in.stride,
                          .panel_distance = point,
                          .result_distance = out.stride});
-        for (std::int64_t i = 0; i < block.rows; ++i)
+        const auto transform = [&](std::int64_t i) {
           outputs_from_points(shape, buffers, block.first + i, repairs[i], panel, out.row(products, i));
-        finish_tiles(shape, block, panel, epilogue);
+        };
+        finish_tiles(shape, block, panel, transform, epilogue);
       }
     });
   };

@@ -205,20 +205,21 @@ TileRepair transform_inputs(const ConvShape& shape, const float* input, std::int
   const Corner corner(shape, tile);
   const std::array<const float*, 36> pixels = pixels_of(shape, input, corner, zeros);
   // Every window holds one of the four middle pixels, or the nearest that exist. If none of those is small beside the
-  // whole tile, which sums of squares show for one operation a load, there is no outlier.
+  // whole tile, there is no outlier.
   const auto middle = [&](int axis, std::int64_t start, int which) {
     return std::clamp<std::int64_t>(shape.input[axis + 1] - 1 + shape.conv.low[axis] - start, 0, 2 + which);
   };
-  Vector all[3] = {hn::Zero(tag), hn::Zero(tag), hn::Zero(tag)};
+  Vector squares = hn::Zero(tag);
   for_each_vector(shape.inputs(), [&](auto some) HWY_ATTR __attribute__((always_inline)) {
-    const auto load = [&](int y, int x) HWY_ATTR {
-      const Vector value = some.load(pixels[6 * y + x]);
-      all[y % 3] = hn::MulAdd(value, value, all[y % 3]);
-      return value;
+    float* next = points.first + some.first;
+    const auto store = [&](int y, int x, Vector value) HWY_ATTR __attribute__((always_inline)) {
+      // Each pixel has a part in one of these nine points.
+      if (y % 5 < 2 && x % 5 < 2) squares = hn::MulAdd(value, value, squares);
+      hn::StoreU(value, tag, std::exchange(next, next + points.stride));
     };
-    square_to_points<6, to_points>(load, points, some.first);
+    transform_square<6, 6, to_points>([&](int y, int x) HWY_ATTR { return some.load(pixels[6 * y + x]); }, store);
   });
-  const float least = hn::ReduceSum(tag, hn::Add(hn::Add(all[0], all[1]), all[2])) / (outlier_ratio * outlier_ratio);
+  const float least = hn::ReduceSum(tag, squares) * (1 / (outlier_ratio * outlier_ratio));
   const auto is_large = [&](const float* pixel) HWY_ATTR {
     for (std::int64_t first = 0; first < shape.inputs(); first += lanes) {
       const Vector value = hn::LoadN(tag, pixel + first, shape.inputs() - first);
