@@ -125,6 +125,9 @@ if(avx2)
   set_tests_properties(nn_avx2 PROPERTIES ENVIRONMENT PLAIT_CPU=haswell)
 endif()
 
+add_test(NAME replay COMMAND plait-replay tower/8-6x64 --batch 16 --cores 8 --calls 2 --steps 1)
+set_tests_properties(replay PROPERTIES PASS_REGULAR_EXPRESSION "\"cores\":8,\"barriers\":[1-9].*us, .* idle")
+
 # With no arguments it runs for ten minutes.
 add_executable(soak soak/main.cpp)
 target_compile_options(soak PRIVATE -O0)

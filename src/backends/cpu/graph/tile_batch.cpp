@@ -94,7 +94,7 @@ class CostModel {
   static double misses(double size) { return size * std::log2(std::max(size / cached_bytes, 1.0)) / 32; }
 
   double cycles(const Tiling& tiling) const {
-    const double start = 500, barrier = 4000 * std::log2(threads_);
+    const double start = 500, barrier = 1500 * std::pow(std::log2(threads_), 1.5);
     const double share = static_cast<double>(tiling.rows) / static_cast<double>(run_.rows);
     double total = 0;
     for (const auto& [arithmetic, activations, weights] : steps_) {
