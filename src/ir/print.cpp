@@ -46,6 +46,7 @@ void print(const Program& program, const std::string& indent, std::string& out) 
   for (const Instruction& instruction : program.instructions()) {
     const Values& results = instruction.results;
     out += text(indent, "  ", declarations(program, results), results.empty() ? "" : " = ", instruction, "\n");
+    if (family(instruction.op()) == Family::fused) continue;  // Its name says what it does, and nothing reads it back.
     for (const ProgramPtr& region : instruction.operation.regions) print(*region, indent + "    ", out);
   }
   out += text(indent, "  return", uses(program.results()), "\n", indent, "}\n");

@@ -147,6 +147,28 @@ std::vector<Value*> load_shuffled(IRBuilder& b, const Access& access, int neighb
   return vectors;
 }
 
+/// Quarter j of `all` holds rows j, j + 4, j + 8 and so on, of four elements each. This gives the first `count` columns
+/// with no shuffle across 128 bits, which cores without AVX-512 do slowly.
+std::vector<Value*> columns_of_squares(IRBuilder& b, Value* all, int count) {
+  const int width = width_of(all) / 4;
+  const auto quarter = [&](int j) { return pick(b, all, j * width, 1, width, width); };
+  // Within each four lanes, 0 to 3 are those of `x` and 4 to 7 those of `y`.
+  const auto shuffle = [&](Value* x, Value* y, std::array<int, 4> pattern) {
+    std::vector<int> picks(width);
+    for (int lane = 0; lane < width; ++lane)
+      picks[lane] = lane / 4 * 4 + pattern[lane % 4] % 4 + pattern[lane % 4] / 4 * width;
+    return b.CreateShuffleVector(x, y, picks);
+  };
+  std::vector<Value*> columns;
+  for (int i = 0; i < count; ++i) {
+    const int pair = i / 2 * 2, within = i % 2 * 2;
+    const std::array zip = {pair, pair + 4, pair + 1, pair + 5};
+    columns.push_back(shuffle(shuffle(quarter(0), quarter(1), zip), shuffle(quarter(2), quarter(3), zip),
+                              {within, within + 1, within + 4, within + 5}));
+  }
+  return columns;
+}
+
 /// Each lane fetches its own few neighbours, and a shuffle turns the rows into columns. That is several times quicker
 /// than the gather instructions, most of all on AMD cores.
 std::vector<Value*> load_by_lane(IRBuilder& b, const Access& access, int neighbours, const Lanes& lanes,
@@ -183,11 +205,16 @@ std::vector<Value*> load_by_lane(IRBuilder& b, const Access& access, int neighbo
     return {vector};
   }
   const int row = static_cast<int>(std::bit_ceil(static_cast<unsigned>(neighbours)));
+  const bool in_squares = row == 4 && lanes.width >= 4;
   const auto load_rows = [&](int length) {
     std::vector<Value*> rows(lanes.width, llvm::Constant::getNullValue(vector_of(element, row)));
     for (int lane = 0; lane < lanes.count; ++lane)
       rows[lane] = load_run(b, lane_address(lane), access.dtype, length, row, lanes);
-    return llvm::concatenateVectors(b, rows);
+    // Rows of four go in the order that `columns_of_squares` wants.
+    std::vector<Value*> ordered = rows;
+    for (int lane = 0; in_squares && lane < lanes.width; ++lane)
+      ordered[lane % 4 * (lanes.width / 4) + lane / 4] = rows[lane];
+    return llvm::concatenateVectors(b, ordered);
   };
   Value* all = nullptr;
   if (row == neighbours) {
@@ -198,6 +225,7 @@ std::vector<Value*> load_by_lane(IRBuilder& b, const Access& access, int neighbo
     Value* near_end = b.CreateOrReduce(b.CreateICmpSGT(offsets, b.CreateVectorSplat(lanes.width, last_whole)));
     all = emit_rarely(b, near_end, [&] { return load_rows(neighbours); }, [&] { return load_rows(row); });
   }
+  if (in_squares) return columns_of_squares(b, all, neighbours);
   std::vector<Value*> vectors;
   for (int i = 0; i < neighbours; ++i) vectors.push_back(pick(b, all, i, row, lanes.width, lanes.width));
   return vectors;

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/graph/graph_passes.h"
 #include "backends/cpu/kernels/winograd_transforms.h"
+#include "ir/control.h"
 
 namespace plait::cpu {
 namespace {
@@ -162,10 +163,14 @@ runtime::SplitProgram split_off_packing(const ir::ProgramPtr& program, const std
       follows_conv[instruction.result()] = true;
   }
   return runtime::split_off_preparation(program, stable, [&](const Instruction& user, std::size_t operand) {
-    if (!is_elementwise(user.op())) return is_packed(user, operand);
+    if (is_packed(user, operand)) return true;
+    const bool is_near_conv =
+        is_elementwise(user.op())
+            ? follows_conv[user.result()]
+            : user.op() == Op::scan && ir::runs_any(user.operation, {Op::packed_conv, Op::winograd_conv});
     const Type& type = program->type(user.operands[operand]);
     const Instruction* producer = program->producer(user.operands[operand]);
-    return follows_conv[user.result()] && type.size() > 1 && type.size() == type.shape.back() &&
+    return is_near_conv && type.size() > 1 && type.size() == type.shape.back() &&
            family(producer->op()) != ir::Family::source;
   });
 }
