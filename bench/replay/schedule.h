@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <queue>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -37,8 +38,8 @@ class SimulatedPool {
     recruits_.clear();
     recruit(0, width);
     work(step.tasks, width);
-    for (auto pair = recruits_.rbegin(); pair != recruits_.rend(); ++pair)
-      clocks_[pair->first] = std::max(clocks_[pair->first], clocks_[pair->second] + costs_.handover);
+    for (const auto& [recruiter, worker] : std::views::reverse(recruits_))
+      clocks_[recruiter] = std::max(clocks_[recruiter], clocks_[worker] + costs_.handover);
     return clocks_[0] - start;
   }
 
