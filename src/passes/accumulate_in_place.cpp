@@ -21,13 +21,10 @@ using ir::Op;
 using ir::Value;
 using ir::Values;
 
-bool is_empty_sum(const Instruction* instruction) {
-  return instruction != nullptr && instruction->op() == Op::constant && instruction->operation.has(Attr::rule) &&
-         instruction->operation.integer(Attr::bits) == 0;
-}
-
 /// A smaller array is added whole as quickly as in part.
 bool is_large(const Type& type) { return type.size() >= 256; }
+
+ir::ProgramPtr flattened(const ir::Program& branch) { return lift_writes(*inline_calls(branch)); }
 
 /// Whether all that a scan does with this carry is to add to it.
 bool only_adds_to(const ir::Loop& loop, std::size_t carry) {
@@ -122,7 +119,7 @@ class Accumulator {
     const auto may_be = [&](Value result) { return users_[result].size() == 1 && is_large(program_.type(result)); };
     if (std::ranges::none_of(cond.results, may_be)) return;
     for (const ir::ProgramPtr& region : cond.operation.regions) {
-      const ir::ProgramPtr branch = inline_calls(*region);
+      const ir::ProgramPtr branch = flattened(*region);
       const Accumulator inner(*branch);
       for (std::size_t i = 0; i < cond.results.size(); ++i) {
         if (may_be(cond.results[i]) && inner.terms_[branch->results()[i]]) terms_[cond.results[i]] = Term{&cond};
@@ -172,7 +169,7 @@ class Accumulator {
   /// The branch with a further parameter for each of these results, which is added to it.
   static ir::ProgramPtr adding_to(const ir::Program& branch, const std::vector<std::size_t>& chosen) {
     ir::Builder builder;
-    Values results = builder.splice(*inline_calls(branch), builder.parameters(branch.parameter_types()));
+    Values results = builder.splice(*flattened(branch), builder.parameters(branch.parameter_types()));
     for (const std::size_t i : chosen)
       results[i] = builder.add(Op::add, {builder.parameter(builder.type(results[i])), results[i]});
     return accumulate_in_place(builder.finish(std::move(results)));
@@ -224,6 +221,11 @@ class Accumulator {
 
 ir::Operation empty_sum(const Type& type) {
   return ir::constant(0, type.dtype, type.shape).with(Attr::rule, std::int64_t{1});
+}
+
+bool is_empty_sum(const Instruction* instruction) {
+  return instruction != nullptr && instruction->op() == Op::constant && instruction->operation.has(Attr::rule) &&
+         instruction->operation.integer(Attr::bits) == 0;
 }
 
 ir::ProgramPtr accumulate_in_place(const ir::ProgramPtr& program) {

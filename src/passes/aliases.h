@@ -34,6 +34,9 @@ Aliases aliases_of(const ir::Program& program);
 inline bool is_unchanged(const std::optional<Alias>& alias) { return alias && alias->change == Change::none; }
 inline bool is_changed(const std::optional<Alias>& alias) { return alias && alias->change != Change::none; }
 
+/// Where a part of an array is taken out, written in a few places and put back, writes to the array itself.
+ir::ProgramPtr lift_writes(const ir::Program& program);
+
 /// For `vmap`. Gives `program` a last parameter, a boolean scalar. Where that is false, each of its loops ends at once,
 /// and each result that `kept` marks as changed equals its source, at no more cost than the writes have.
 ir::ProgramPtr predicate_writes(const ir::Program& program, const Aliases& kept);
@@ -41,6 +44,7 @@ ir::ProgramPtr predicate_writes(const ir::Program& program, const Aliases& kept)
 /// The zeros from which a derivative's sum starts, as a `constant` that `Attr::rule` marks. The terms of such a sum may
 /// be added in any order, unlike those of a user's.
 ir::Operation empty_sum(const Type& type);
+bool is_empty_sum(const ir::Instruction* instruction);
 /// Where a sum of small parts in an `empty_sum` is added to an array, adds the parts to that array itself.
 ir::ProgramPtr accumulate_in_place(const ir::ProgramPtr& program);
 

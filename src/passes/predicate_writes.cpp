@@ -118,7 +118,8 @@ class Predicator {
     }
     for (ir::ProgramPtr& region : operation.regions) {
       const bool is_test = operation.op == Op::while_loop && &region == operation.regions.data();
-      region = Predicator(*region).run(is_test ? Aliases() : links, is_loop ? 0 : region->parameters().size(), is_test);
+      region = Predicator(*lift_writes(*region))
+                   .run(is_test ? Aliases() : links, is_loop ? 0 : region->parameters().size(), is_test);
     }
     operands.insert(is_loop ? operands.begin() : operands.end(), is_active_);
   }
@@ -134,7 +135,7 @@ class Predicator {
 }  // namespace
 
 ir::ProgramPtr predicate_writes(const ir::Program& program, const Aliases& kept) {
-  return Predicator(program).run(kept, program.parameters().size());
+  return Predicator(*lift_writes(program)).run(kept, program.parameters().size());
 }
 
 }  // namespace plait::passes

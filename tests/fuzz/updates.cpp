@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/lists.h"
+#include "base/permutation.h"
 #include "draft.h"
 #include "ir/effects.h"
 
@@ -80,7 +81,8 @@ class Updater {
   }
 
   void read() {
-    const Node x = any_version();
+    Node x = any_version();
+    if (dice_.percent(15)) x = d_.move(ir::transpose(dice_.permutation(x.rank())), {x});
     const std::int64_t axis = dice_.below(x.rank());
     const Node part = dice_.percent(10)   ? x
                       : dice_.percent(60) ? d_.move(ir::gather(axis), places_in(x, axis))
@@ -90,21 +92,37 @@ class Updater {
 
   void write() {
     Node& array = any_array();
-    const Node x = dice_.percent(20) ? d_.move(ir::reshape({array.type.size()}), {array}) : array;
-    const std::int64_t axis = dice_.below(x.rank());
-    Node next;
+    set(array, written(array));
+  }
+
+  /// Now and then it goes through a view, which is mostly put back where it came from.
+  Node written(const Node& x) {
+    const std::int64_t axis = dice_.below(x.rank()), size = x.shape()[axis];
+    if (dice_.percent(15))
+      return d_.move(ir::reshape(x.shape()), {written(d_.move(ir::reshape({x.type.size()}), {x}))});
+    if (dice_.percent(10)) {
+      const Dims order = dice_.permutation(x.rank());
+      return d_.move(ir::transpose(detail::sorting_order(order)), {written(d_.move(ir::transpose(order), {x}))});
+    }
+    if (dice_.percent(15)) {
+      const std::int64_t count = dice_.between(1, size), first = dice_.between(0, size - count);
+      const bool is_fixed = dice_.percent(50);
+      const Node start = is_fixed ? number(first) : positions({}, size);
+      const ir::Operation fixed = ir::slice(Dims::filled(x.rank(), 0).with(axis, first), x.shape().with(axis, count),
+                                            Dims::filled(x.rank(), 1));
+      const Node part = written(is_fixed ? d_.move(fixed, {x}) : d_.move(ir::dynamic_slice(axis, count), {x, start}));
+      return d_.move(ir::dynamic_update(axis), {x, part, dice_.percent(80) ? start : number(1)});
+    }
     if (dice_.percent(35)) {
       const Node part = values({x.dtype(), x.shape().with(axis, std::min(x.shape()[axis], dice_.between(1, 2)))});
-      next = d_.move(ir::dynamic_update(axis), {x, part, positions({}, x.shape()[axis])});
-    } else {
-      Nodes operands = places_in(x, axis);
-      const Node old = d_.move(ir::gather(axis), operands);
-      operands.insert(operands.begin() + 1,
-                      dice_.percent(30) ? d_.move(Op::max, {old, values(old.type)}) : values(old.type));
-      const Op combine = dice_.percent(60) ? Op::select : is_integer(x.dtype()) ? Op::add : Op::max;
-      next = d_.move(ir::scatter(axis, combine), operands);
+      return d_.move(ir::dynamic_update(axis), {x, part, positions({}, size)});
     }
-    set(array, next.shape() == array.shape() ? next : d_.move(ir::reshape(array.shape()), {next}));
+    Nodes operands = places_in(x, axis);
+    const Node old = d_.move(ir::gather(axis), operands);
+    operands.insert(operands.begin() + 1,
+                    dice_.percent(30) ? d_.move(Op::max, {old, values(old.type)}) : values(old.type));
+    const Op combine = dice_.percent(60) ? Op::select : is_integer(x.dtype()) ? Op::add : Op::max;
+    return d_.move(ir::scatter(axis, combine), operands);
   }
 
   void replace() {

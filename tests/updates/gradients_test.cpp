@@ -35,8 +35,9 @@ Wholes count_wholes(const std::string& plan) {
     const auto has = [&](const char* part) { return line.find(part) != std::string::npos; };
     if (has("program(")) by_indent[indent + 2] = 0;
     if (has("plan, with")) (indent == 0 ? count.outside : count.inside) += by_indent[indent + 2];
-    const bool is_in_place = has("= scatter") || has("= dynamic_update") || has("= scan") || has("= cond");
-    if (has("f32[123, 7]") && has(" = ") && !is_in_place) ++by_indent[indent];
+    const bool is_in_place =
+        has("= scatter") || has("= dynamic_update") || has("= scan") || has("= cond") || has("= reshape");
+    if ((has("f32[123, 7]") || has("f32[861]")) && has(" = ") && !is_in_place) ++by_indent[indent];
   }
   return count;
 }
@@ -97,6 +98,13 @@ TEST(SliceGradients, ReadsInCompiledCalls) {
 TEST(SliceGradients, ReadsInAScan) {
   expect_linear_gradient(over_steps([](const Tensor& x, const Tensor& i) {
     return row_term(x, i) + sum(x[dynamic_slice(floor_divide(i, 2), 2)] * x[3]) + x[{i, i % columns}];
+  }));
+}
+
+TEST(SliceGradients, ReadsOfAPartOfAPart) {
+  expect_linear_gradient(over_steps([](const Tensor& x, const Tensor& i) {
+    return sum(square(x[{i, slice(1, 6)}])) + x[{slice(1, none, 2), slice()}][floor_divide(i, 3)][2] +
+           square(swapaxes(x, 0, 1)[{i % columns, i}]);
   }));
 }
 

@@ -150,6 +150,28 @@ TEST(InPlace, ALaterAxisUnderVmap) {
   expect_in_place_in_lanes(update, {2, size / 8});
 }
 
+TEST(InPlace, AnyMixOfIndices) {
+  using Indices = std::function<std::vector<Index>(const Tensor&)>;
+  const Indices mixes[] = {
+      [](const Tensor& i) { return std::vector<Index>{i, 0, 1}; },
+      [](const Tensor& i) { return std::vector<Index>{i, slice(1, 3)}; },
+      [](const Tensor& i) { return std::vector<Index>{i, slice(), i % 2}; },
+  };
+  const Shape shape{size / 256, 8, 8};
+  for (const Indices& indices : mixes) {
+    const Update update = [&](const Tensor& x, const Tensor& i) {
+      return Pair(index_update(x, indices(i), 3, Combine::add), sum(subscript(x, indices(i))));
+    };
+    expect_in_place(update, update, tensor({5001, -1, 5001}), shape.with(0, size / 64));
+    const auto step = [&](const Tensor& x, const Tensor& i) { return update(x, i).first; };
+    expect_in_place_in_lanes([&](const Tensor& x, const Tensor& i) { return Pair(walk_down(x, i, step), i); }, shape);
+  }
+  const Update wide = [](const Tensor& x, const Tensor& i) {
+    return Pair(index_update(index_update(x, {1, 7}, -1), {dynamic_slice(i % 2, 1), dynamic_slice(i, 2)}, -2), i);
+  };
+  expect_in_place(wide, wide, tensor(5001), {2, size / 2});
+}
+
 TEST(InPlace, ACallThatFailsPutsBackWhatItWrote) {
   const Variable array(numbers()), calls(tensor(0));
   const auto call = jit([&](const Tensor& i, const Tensor& replaces, const Tensor& j) {

@@ -12,7 +12,7 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
                                           [](const ir::Operation& call) { return has_attention_kernel(call); });
   p = passes::run_alone(*p);  // A group's collectives are gone by now.
   p = tidied(p);              // Later passes meet no empty tensor.
-  p = passes::accumulate_in_place(p);
+  p = passes::accumulate_in_place(passes::lift_writes(*p));
   p = gather_checks(p);
   p = passes::remove_dead_code(*expand_matvecs(*p));
   p = hoist_loop_weights(p);  // What it takes out may need widening.
