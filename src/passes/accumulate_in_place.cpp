@@ -7,6 +7,7 @@
 // The total takes the place of the zeros, however many scatters, sums, branches and loops lie between.
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/control.h"
 #include "passes/aliases.h"
@@ -51,9 +52,7 @@ class Accumulator {
   /// Null if nothing changes.
   ir::ProgramPtr run() {
     bool changes = false;
-    for (auto next = program_.instructions().rbegin(); next != program_.instructions().rend(); ++next) {
-      changes |= hand_down_totals(*next);
-    }
+    for (const Instruction& next : std::views::reverse(program_.instructions())) changes |= hand_down_totals(next);
     if (!changes) return nullptr;
     renamed_ = copy_parameters(program_, builder_);
     for (const Instruction& instruction : program_.instructions()) add(instruction);

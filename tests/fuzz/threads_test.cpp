@@ -14,5 +14,13 @@ TEST(FuzzThreads, ShareCompiledFunctions) {
   });
 }
 
+TEST(FuzzThreads, KeepUndoLogsApart) {
+  const auto check = [](const RandomProgram& random) {
+    const Compiled compiled(random);
+    together(4, [&](int thread) { compiled.expect_eager_results(thread, 3); });
+  };
+  for_each_program(15, check, Kind::updates);
+}
+
 }  // namespace
 }  // namespace plait::fuzz

@@ -8,6 +8,7 @@
 //                                %z = add %old ...
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "backends/cpu/graph/graph_passes.h"
@@ -108,11 +109,11 @@ class Scheduler {
       effects_follow |= has_effects;
     }
     bool effects_are_needed = false;
-    for (auto next = window.rbegin(); next != window.rend(); ++next) {
-      const bool has_effects = ir::has_effects((*next)->operation);
-      if (has_effects && effects_are_needed) needed.insert(*next);
-      if (!needed.contains(*next)) continue;
-      for (const Value operand : (*next)->operands) needed.insert(program_.producer(operand));
+    for (const Instruction* next : std::views::reverse(window)) {
+      const bool has_effects = ir::has_effects(next->operation);
+      if (has_effects && effects_are_needed) needed.insert(next);
+      if (!needed.contains(next)) continue;
+      for (const Value operand : next->operands) needed.insert(program_.producer(operand));
       effects_are_needed |= has_effects;
     }
     std::ranges::stable_partition(window, [&](const Instruction* next) { return needed.contains(next); });
