@@ -27,7 +27,7 @@ TEST(Fuzz, EachReplicaGetsItsEagerResults) {
   });
 }
 
-TEST(Fuzz, UpdatesInPlaceGiveTheEagerResultsOrChangeNothing) {
+TEST(Fuzz, CompiledUpdatesGiveTheEagerResultsOrChangeNothing) {
   for_each_program(
       100, [](const RandomProgram& random) { Compiled(random).expect_eager_results(0, 5); }, Kind::updates);
 }
