@@ -77,7 +77,7 @@ bool plan_share() {
   CoreSet::all().bind();
   const int share = detail::usable_cores() / ranks;
   bound.bind();
-  if (share <= bound.count()) return false;
+  if (share <= 1) return false;
   detail::plan_pool_size(share);
   return true;
 }

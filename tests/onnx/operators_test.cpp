@@ -147,6 +147,29 @@ TEST(OnnxOperators, APendingTransposeChangesNoResult) {
   }
 }
 
+TEST(OnnxOperators, GatherKnowsReversalsFromOtherOrders) {
+  const Tensor x = reshape(arange(12, f32), {2, 6});
+  for (const std::vector<int>& order : {std::vector{1, 0, 3, 2, 5, 4},
+                                        {3, 4, 5, 0, 1, 2},
+                                        {4, 5, 2, 3, 0, 1},
+                                        {5, 4, 3, 2, 1, 0},
+                                        {1, 0, 3, 2, 4, 5},
+                                        {-1, 4, 3, 2, 1, 0}}) {
+    std::string list;
+    for (const int index : order) list += detail::text(list.empty() ? "" : ", ", index);
+    const Tensor found =
+        output_of("i = Constant <value = int64[6] {" + list + "}> () t = Transpose(a) y = Gather(t, i)", {x});
+    EXPECT_TRUE(is_same(found, take(matrix_transpose(x), tensor(order), 0))) << list;
+  }
+}
+
+TEST(OnnxOperators, MishThatIsSpelledOutIsMish) {
+  const Tensor x = linspace(-30, 30, 101);
+  EXPECT_TRUE(is_same(output_of("s = Softplus(a) t = Tanh(s) y = Mul(t, a)", {x}), nn::mish(x)));
+  EXPECT_TRUE(
+      is_close(output_of("s = Softplus(a) t = Tanh(s) y = Mul(t, b)", {x, x + 1}), tanh(nn::softplus(x)) * (x + 1)));
+}
+
 TEST(OnnxOperators, RecurrenceStopsAtEachRowsLength) {
   const random::Generator seed(0);
   const Tensor x = random::normal(seed, {3, 2, 2});

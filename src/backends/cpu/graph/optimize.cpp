@@ -1,10 +1,22 @@
+#include <algorithm>
+#include <cstdlib>
+
 #include "backends/cpu/graph/graph_passes.h"
 #include "backends/cpu/graph/tile_batch.h"
 #include "backends/cpu/kernels/attention.h"
-#include "backends/cpu/memory/block.h"
+
 #include "passes/aliases.h"
 
 namespace plait::cpu {
+namespace {
+
+/// By default, what fits in the shared cache is kept, which is quicker.
+std::int64_t rematerialize_above() {
+  static const char* const megabytes = std::getenv("PLAIT_REMATERIALIZE_MB");
+  return (megabytes != nullptr ? std::clamp(std::strtoll(megabytes, nullptr, 10), 0LL, 1LL << 30) : 32) << 20;
+}
+
+}  // namespace
 
 ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& stable) {
   const auto tidied = [](const ir::ProgramPtr& p) { return passes::remove_dead_code(*passes::simplify(*p)); };
@@ -23,8 +35,8 @@ ir::ProgramPtr optimize(const ir::Program& program, const std::vector<bool>& sta
   p = unstride_convolutions(*p);
   p = split_reductions(*p);
   p = fuse_attention_views(*tidied(p));
-  // What fits in the shared cache is quicker to keep. Tests that guard pages reach this with small programs.
-  p = rematerialize(tidied(p), guards_pages() ? 0 : 32 << 20);
+
+  p = rematerialize(tidied(p), rematerialize_above());
   return tile_batch(p);
 }
 

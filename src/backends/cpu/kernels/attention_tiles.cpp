@@ -232,7 +232,8 @@ class Head {
   }
 
   void copy_keys(std::int64_t first, std::int64_t count) {
-    const bool differs_by_query = shape_.causal || has_mask_for_each_query();
+    // Attention that was spelled out has no statistics, and lets an infinity spread as its matmuls did.
+    const bool differs_by_query = head_.statistics.data != nullptr && (shape_.causal || has_mask_for_each_query());
     const auto same = [](Vector x) HWY_ATTR { return x; };
     for (std::int64_t i = 0; i < count; ++i) {
       const float *key = head_.keys[first + i], *value = head_.values[first + i];
