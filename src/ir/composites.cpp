@@ -15,8 +15,8 @@ Composite composite_of(const Operation& operation) {
   // A file from a later version may name others. Their bodies still compute them.
   for (const auto& [attr, value] : operation.attributes) {
     const auto* name = attr == Attr::composite ? std::get_if<std::string>(&value) : nullptr;
-    if (name != nullptr)
-      return static_cast<Composite>((std::ranges::find(names, *name) - names.begin()) % names.size());
+    const auto* found = name != nullptr ? std::ranges::find(names, *name) : names.end();
+    if (found != names.end()) return static_cast<Composite>(found - names.begin());
   }
   return Composite::none;
 }

@@ -6,7 +6,8 @@
 
 // A composite is a `call` of a library function that says which one it is, in `Attr::composite`. A back end that has a
 // kernel for it uses that, and any other inlines the body. Each works on its last axes, and its operands broadcast over
-// the others, so a pass may add or split those and keep the name. A pass that changes the body otherwise drops it.
+// the others, so a pass may split one of those, or add one in the same place from the end, and keep the name. A pass
+// that changes the body otherwise drops it.
 namespace plait::ir {
 
 enum class Composite : std::uint8_t {

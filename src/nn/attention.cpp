@@ -1,5 +1,6 @@
 #include "plait/nn/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -61,10 +62,16 @@ Tensor clear_nonfinite(Tensor& x) {
   return has_any;
 }
 
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  const auto fits = [](std::int64_t a, std::int64_t b) { return a == b || a == 1; };
+  return from.size() <= to.size() && std::equal(from.begin(), from.end(), to.end() - from.size(), fits);
+}
+
 /// The mask with the rank of the scores, and an entry for each key.
 Tensor aligned_mask(const Tensor& mask, const Shape& scores) {
-  if (is_integer(mask.dtype()) || broadcast_shapes("attention", mask.shape(), scores) != scores) {
-    fail("attention: the mask must be booleans or floats that broadcast to ", scores, ", but is ", mask.type());
+  if (is_integer(mask.dtype()) || !broadcasts_to(mask.shape(), scores)) {
+    fail("attention: the mask must be booleans or floats that broadcast to ", scores, ", but is ", mask.type(),
+         "; the axes are [..., heads, queries, keys], so one for padding is [batch, 1, 1, keys]");
   }
   const Shape shape = Shape::filled(scores.size() - mask.rank(), 1) + mask.shape();
   return broadcast_to(mask, shape.with(shape.size() - 1, scores.back()));
@@ -128,20 +135,28 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values, c
   return astype(detail::call_as_attention(operands, options.causal, body), dtype);
 }
 
-/// Gives the queries' heads two axes, [key heads, queries for each], along the second of which the keys broadcast.
+/// The queries of a group become one longer sequence if they all see the same keys, which are then read once. Otherwise
+/// their heads get two axes, [key heads, queries for each], along the second of which the keys broadcast.
 Tensor attend_in_groups(const Tensor& queries, const Tensor& keys, const Tensor& values, AttentionOptions options) {
-  const std::int64_t heads = queries.shape(-3), key_heads = keys.shape(-3);
+  const std::int64_t heads = queries.shape(-3), key_heads = keys.shape(-3), count = queries.shape(-2);
+  Tensor& mask = options.mask;
+  if (mask.defined())
+    mask = aligned_mask(mask, scores_shape(queries.shape(), keys.shape().with(keys.rank() - 3, heads)));
+  const bool see_the_same =
+      (!options.causal || count == 1) && (!mask.defined() || mask.shape(-3) * mask.shape(-2) == 1);
+  if (see_the_same && values.rank() > 2 && values.shape(-3) == key_heads) {
+    const auto regrouped = [](const Tensor& x, const Shape& rows) {
+      return reshape(x, x.shape().slice(0, x.rank() - 3) + rows + Shape{x.shape(-1)});
+    };
+    const Tensor longer = regrouped(queries, {key_heads, heads / key_heads * count});
+    return regrouped(attend(longer, keys, values, {.mask = mask}), {heads, count});
+  }
   const auto grouped = [&](const Tensor& x) {
     if (x.rank() < 3) return x;
     const Shape split = x.shape(-3) == heads ? Shape{key_heads, heads / key_heads} : Shape{x.shape(-3), 1};
     return reshape(x, x.shape().slice(0, x.rank() - 3) + split + x.shape().slice(x.rank() - 2, x.rank()));
   };
-  if (Tensor& mask = options.mask; mask.defined()) {
-    if (mask.rank() >= 3 && mask.shape(-3) != 1 && mask.shape(-3) != heads) {
-      fail("attention: the mask must have one head or the queries' ", heads, ", but is ", mask.type());
-    }
-    mask = grouped(mask);
-  }
+  if (mask.defined()) mask = grouped(mask);
   return flatten(attend(grouped(queries), grouped(keys), grouped(values), options), -4, -3);
 }
 
@@ -152,7 +167,7 @@ Tensor embed_and_attend(Tensor queries, Tensor keys, const Tensor& values, const
     keys = rotary_embedding(keys, {}, *options.rotary);
   }
   const bool is_grouped =
-      queries.rank() > 2 && keys.rank() > 2 && keys.shape(-3) > 1 && queries.shape(-3) > keys.shape(-3);
+      queries.rank() > 2 && keys.rank() > 2 && keys.shape(-3) > 0 && queries.shape(-3) > keys.shape(-3);
   if (!is_grouped) return attend(queries, keys, values, options);
   if (queries.shape(-3) % keys.shape(-3) != 0) {
     fail("attention: the keys' ", keys.shape(-3), " heads must divide the queries' ", queries.shape(-3));
@@ -216,7 +231,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const Rotary& 
   }
   if (!(rotary.base > 0)) fail("rotary_embedding: the base must be positive, but is ", rotary.base);
   const Shape rows = x.shape().slice(0, x.rank() - 1);
-  if (positions.defined() && broadcast_shapes("rotary_embedding", positions.shape(), rows) != rows) {
+  if (positions.defined() && !broadcasts_to(positions.shape(), rows)) {
     fail("rotary_embedding: the positions must broadcast to ", rows, ", but are ", positions.type());
   }
   return op(x, positions.defined() ? positions : arange(rows.back()), rotary);

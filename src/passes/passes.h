@@ -25,7 +25,7 @@ ir::ProgramPtr run_alone(const ir::Program& program);
 /// Applies identities that are exact, removes all work on empty tensors, and computes equal values once.
 ir::ProgramPtr simplify(const ir::Program& program);
 
-/// Removes what no result or effect needs, the unused outputs and carries of scans included.
+/// Removes what no result or effect needs, the unused results of scans and branches included.
 ir::ProgramPtr remove_dead_code(const ir::Program& program);
 
 /// Makes each sum or product of 16-bit floats one of `f32`, between conversions, but for the products that the back

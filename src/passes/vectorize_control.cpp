@@ -81,12 +81,40 @@ LiftedList Vectorizer::without_idle_lanes(LiftedList factors) {
   return factors;
 }
 
+/// A composite broadcasts from the last axis, so the lanes line up only if all that it takes and gives has one rank.
+/// Gives nothing if that is so already.
+std::optional<LiftedList> Vectorizer::with_equal_ranks(const Operation& composite, LiftedList operands) {
+  const ir::Program& plain = *composite.regions[0];
+  const std::vector<Type> results = plain.result_types();
+  const auto [least, most] =
+      std::ranges::minmax(detail::each(join(plain.parameter_types(), results), [](const Type& x) { return x.rank(); }));
+  if (least == most) return std::nullopt;
+  const auto raised = [rank = most](const Shape& shape) { return Shape::filled(rank - shape.size(), 1) + shape; };
+  ir::Builder body;
+  ir::Values values;
+  for (Lifted& x : operands) {
+    const Shape shape = shape_of(x);
+    values.push_back(body.add(ir::reshape(shape), {body.parameter({builder_.type(x.value).dtype, raised(shape)})}));
+    x.value = x.varies ? aligned(x, most) : reshape(x.value, raised(shape));
+  }
+  values = body.splice(plain, values);
+  for (Value& value : values) value = body.add(ir::reshape(raised(body.type(value).shape)), {value});
+  LiftedList made = call(as_same_composite(ir::call(composite.name(), body.finish(values)), composite), operands);
+  for (std::size_t i = 0; i < made.size(); ++i)
+    made[i].value = reshape(made[i].value, Shape{count_} + results[i].shape);
+  return made;
+}
+
 LiftedList Vectorizer::call(const Operation& operation, const LiftedList& operands) {
   const ir::Program& body = *operation.regions[0];
   // A sum across replicas must see the product that it sums, which is often in another call. So must a branch.
   const bool is_composite = composite_of(operation) != ir::Composite::none;
   if (((lanes_ == Lanes::replicas && !is_composite) || in_branch_) && ir::is_plain_call(operation))
     return run(body, operands);
+
+  if (is_composite) {
+    if (const std::optional<LiftedList> results = with_equal_ranks(operation, operands)) return *results;
+  }
 
   // A rule may use an operand that the body ignores, so then every example gets results of its own. Replicas cannot
   // afford that caution: only a value that does not vary may be assigned to a variable.

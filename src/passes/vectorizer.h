@@ -77,6 +77,7 @@ class Vectorizer {
   /// spoil.
   LiftedList without_idle_lanes(LiftedList factors);
   LiftedList call(const Operation& operation, const LiftedList& operands);
+  std::optional<LiftedList> with_equal_ranks(const Operation& composite, LiftedList operands);
   /// These build a whole program: a call's rule, whose parameters marked `in` vary, as do the call's marked `results`.
   ir::ProgramPtr forward_rule(const ir::Program& rule, const Mask& in, const Mask& results);
   ir::ProgramPtr backward_rule(const ir::Program& rule, const Mask& in, const Mask& results);

@@ -103,6 +103,46 @@ TEST(AttentionKernel, ServesVmapAndReplicas) {
   expect_near(shared(x), grad(loss)(in_f64(x)));
 }
 
+TEST(AttentionKernel, DecodesGroupsAsItDoesRepeatedHeads) {
+  const random::Generator seed(9);
+  for (const int key_heads : {1, 2}) {
+    for (const int count : {1, 3}) {
+      const Tensor q = random::normal(seed, {2, 8, count, 16}), k = random::normal(seed, {2, key_heads, 40, 16});
+      const Tensor repeated = k[{slice(), floor_divide(arange(8), 8 / key_heads)}];
+      for (const Shape& shape : {Shape{40}, {2, 1, 1, 40}, {8, 1, 40}, {count, 40}}) {
+        for (const bool causal : {false, true}) {
+          const nn::AttentionOptions options{.mask = random::normal(seed, shape) > 0, .causal = causal};
+          expect_near({nn::attention(q, k, k, options)}, {nn::attention(q, repeated, repeated, options)});
+        }
+      }
+    }
+  }
+}
+
+TEST(AttentionKernel, KeepsLanesApartFromHeads) {
+  const random::Generator seed(8);
+  const auto attend = [](const Tensor& q, const Tensor& k) { return nn::attention(q, k, k); };
+  for (const auto& [queries, keys] : {std::pair<Shape, Shape>{{4, 4, 16, 8}, {4, 20, 8}}, {{5, 16, 8}, {5, 1, 20, 8}}})
+    expect_kernels_match([&](const Tensors& x) { return vmap(attend)(x[0], x[1]); },
+                         {random::normal(seed, queries), random::normal(seed, keys)});
+  const auto shared_keys = [&](const Tensors& x) {
+    return vmap([&](const Tensor& q) { return attend(q, x[1]); })(x[0]);
+  };
+  expect_kernels_match(shared_keys, {random::normal(seed, {4, 16, 8}), random::normal(seed, {4, 20, 8})});
+  const auto nested = [&](const Tensors& x) {
+    return vmap([&](const Tensor& q, const Tensor& k) { return shared_keys({q, k}); })(x[0], x[1]);
+  };
+  for (const int inner : {4, 1})
+    expect_kernels_match(nested, {random::normal(seed, {4, inner, 2, 16, 8}), random::normal(seed, {4, 2, 20, 8})});
+  const auto each = [&](const Tensors& x) {
+    return vmap([&](const Tensor& q) {
+      return grad([&](const Tensors& in) { return sum(sin(attend(in[0], in[1]))); })(Tensors{q, x[1]});
+    })(x[0]);
+  };
+  const Tensors x = {random::normal(seed, {4, 16, 8}), random::normal(seed, {4, 20, 8})};
+  expect_near(jit(each)(x), each(in_f64(x)));
+}
+
 TEST(AttentionKernel, HasSecondAndForwardDerivatives) {
   const random::Generator seed(3);
   const Tensors x = {random::normal(seed, {2, 20, 8}), random::normal(seed, {2, 20, 8})};
