@@ -58,7 +58,8 @@ class Sharded {
   std::vector<Shard> shards_ = std::vector<Shard>(shard_count());
 };
 
-/// A `std::shared_mutex` for short sections, whose readers write only to their own shards.
+/// A lock for short sections, whose readers write only to their own shards. Readers that share a shard exclude each
+/// other.
 class ShardedMutex {
  public:
   void lock_shared() { shards_.own().lock.lock(); }

@@ -20,6 +20,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -280,11 +281,13 @@ class Pool {
 
   void run(int count, FunctionRef<void(int)> task) {
     const int workers = started_.load(std::memory_order_relaxed);
-    const int width = std::min(count, workers + 1);
-    std::array<TaskQueue, 4> few;
-    std::vector<TaskQueue> many(width > std::ssize(few) ? width : 0);
+    // The queues are on the stack, since a commit must not fail for want of memory. The limit keeps them to 16 KB.
+    const int width = std::min({count, workers + 1, 256});
+    auto* queues =
+        static_cast<TaskQueue*>(__builtin_alloca_with_align(width * sizeof(TaskQueue), 8 * alignof(TaskQueue)));
+    std::uninitialized_default_construct_n(queues, width);
     Job job{.task = task,
-            .queues = {many.empty() ? few.data() : many.data(), static_cast<std::size_t>(width)},
+            .queues = {queues, static_cast<std::size_t>(width)},
             .workers = std::span(workers_).first(workers),
             .first_worker = nearest_worker() + this_thread.offset,
             .plans_for_one = this_thread.plans_for_one};

@@ -101,6 +101,11 @@ class Donor {
   /// After `begin_commit`: whether nobody but the caller holds this parameter's buffer.
   virtual bool may_overwrite(std::size_t parameter) const = 0;
 
+  /// A copy of a buffer as it was before the run, or null if the run does not overwrite it.
+  using OldContents = detail::FunctionRef<Ref<Buffer>(Buffer&)>;
+  /// After `begin_commit`: the run is taking long, so a caller with readers should let them go on with copies.
+  virtual void suspend_commit(OldContents /*old_contents*/) {}
+
  protected:
   ~Donor() = default;
 };

@@ -76,6 +76,7 @@ class StageDonor final : public Donor {
   StageDonor(Donor* donor, const ir::Values& operands) : donor_(donor), operands_(operands) {}
   void begin_commit() override { donor_->begin_commit(); }
   bool may_overwrite(std::size_t parameter) const override { return donor_->may_overwrite(operands_[parameter]); }
+  void suspend_commit(OldContents old_contents) override { donor_->suspend_commit(old_contents); }
 
  private:
   Donor* donor_;

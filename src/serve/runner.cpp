@@ -79,7 +79,7 @@ void Runner::note_packing(const Weights& weights, SizeAndDevice kind, FunctionRe
   if (weights.copies.empty() || is_known()) return batch();
   Packing seen{weights.version, record_preparations(values_of(weights), batch)};
   const std::scoped_lock lock(mutex_);
-  std::swap(packings_[kind], seen);
+  if (packings_[kind].version < seen.version) std::swap(packings_[kind], seen);
 }
 
 Element Runner::call(const Weights& weights, const Tensors& batch, std::size_t device, bool& recorded_a_program) {
@@ -89,12 +89,13 @@ Element Runner::call(const Weights& weights, const Tensors& batch, std::size_t d
     note_packing(weights, {batch[0].shape(0), device}, [&] { output = function_.compute(model, batch); });
     return output;
   }
-  eagerly([&] {
+  const auto checked = [&] {
     const auto flat = [&](const Tensors& inputs) { return (output = function_.compute(model, inputs)).tensors; };
     const Recording recording = record_call(flat, batch);
     check_.judge(recording, batch, weights);
     recorded_a_program = recording.has_programs;
-  });
+  };
+  note_packing(weights, {batch[0].shape(0), device}, [&] { eagerly(checked); });
   return output;
 }
 

@@ -91,6 +91,20 @@ bool Transaction::may_overwrite(std::size_t parameter) const {
   return true;
 }
 
+void Transaction::suspend_commit(OldContents old_contents) {
+  std::vector<Ref<runtime::Buffer>> copies;
+  copies.reserve(written_.size());
+  for (VariableState* variable : written_) copies.push_back(old_contents(*variable->value));
+  drop_stale_copies();
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    if (!copies[i]) continue;
+    copies[i]->keep_copies();
+    std::swap(written_[i]->value, copies[i]);  // The run's results keep what it writes to.
+  }
+  for (VariableState* variable : written_) variable->lock.unlock();
+  committing_ = false;
+}
+
 void Transaction::drop_stale_copies() {
   for (runtime::Buffer*& old : donated_) {
     if (old != nullptr) std::exchange(old, nullptr)->drop_copies();

@@ -48,6 +48,7 @@ class Transaction final : public runtime::Donor {
 
   void begin_commit() override;
   bool may_overwrite(std::size_t parameter) const override;
+  void suspend_commit(OldContents old_contents) override;
 
  private:
   void lock_written();

@@ -50,6 +50,7 @@ class RecentTraces {
 
   void clear() {
     std::vector<Entry> dropped;  // Freed after the locks are released.
+    dropped.reserve(shard_count() * Recent().entries.size());
     shards_.for_each([&](Recent& shard) {
       for (Entry& entry : shard.entries) dropped.push_back(std::exchange(entry, {}));
     });

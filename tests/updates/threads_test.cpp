@@ -33,5 +33,39 @@ TEST(InPlaceThreads, ReadersNeverSeeHalfOfACall) {
   EXPECT_EQ(accounts.value()[0].item<int>(), -600);
 }
 
+TEST(InPlaceThreads, ReadersGetTheOldValuesWhileALoopGoesOn) {
+  const Variable counts(zeros({1 << 14}, i32)), calls(tensor(0));
+  const auto count = jit([&](const Tensor& steps, const Tensor& read) {
+    const auto step = [&](const Tensor& i) {
+      counts.assign(index_update(counts.value(), {i % 4}, 1, Combine::add));
+      return i + 1;
+    };
+    while_loop([&](const Tensor& i) { return i < steps; }, step, tensor(0));
+    calls.assign(calls.value() + 1);
+    return counts.value()[read];
+  });
+  ASSERT_NE(count.optimized_program(tensor(0), tensor(0)).find("undo log"), std::string::npos);
+  constexpr int steps = 40'000;
+  std::atomic<bool> done = false;
+  together(2, [&](int thread) {
+    while (thread == 1 && !done) ASSERT_EQ(sum(counts.value()).item<int>() % steps, 0);
+    for (int i = 0; thread == 0 && i < 5; ++i) {
+      EXPECT_EQ(count(tensor(steps), tensor(3)).item<int>(), (i + 1) * steps / 4);
+      EXPECT_THROW(count(tensor(steps), tensor(1 << 20)), Error);
+      EXPECT_EQ(calls.value().item<int>(), i + 1);
+    }
+    done = true;
+  });
+  EXPECT_EQ(sum(counts.value()).item<int>(), 5 * steps);
+
+  // A short loop stays in the variable's memory. A long one leaves the variable a copy, as a failure shows.
+  const auto memory = [&] { return host_data(counts.value()).get(); };
+  const void* const before = memory();
+  EXPECT_THROW(count(tensor(4), tensor(1 << 20)), Error);
+  EXPECT_EQ(memory(), before);
+  EXPECT_THROW(count(tensor(steps), tensor(1 << 20)), Error);
+  EXPECT_NE(memory(), before);
+}
+
 }  // namespace
 }  // namespace plait

@@ -7,6 +7,7 @@
 #include "backends/cpu/execution/plan.h"
 #include "backends/cpu/graph/graph_passes.h"
 #include "backends/cpu/graph/tile_batch.h"
+#include "backends/cpu/memory/undo_log.h"
 
 #include "backends/cpu/memory/block.h"
 #include "base/thread_pool.h"
@@ -170,8 +171,8 @@ Plan::Step cond(const ir::Operation& operation, std::size_t results) {
 Plan::Step while_loop(const ir::Operation& operation, std::size_t operands, std::size_t results) {
   const auto test = std::make_shared<const Region>(*operation.regions[0]);
   const auto body = std::make_shared<const LoopBody>(*operation.regions[1], operands - results, results);
-  // Nobody knows how often it goes round. This is enough for a walk through a tree.
-  constexpr double usual_count = 64;
+  // Nobody knows how often it goes round. The plan counts once, and an undo log hears of the rest.
+  const double cycles = test->plan.cycles() + body->region().plan.cycles();
   return {.routine = {[=](void* const* buffers, std::byte* scratch) {
                         Pointers pointers;
                         body->start(pointers, buffers, buffers + results, scratch);
@@ -183,11 +184,12 @@ Plan::Step while_loop(const ir::Operation& operation, std::size_t operands, std:
                           std::copy_n(pointers.data(), operands, test_pointers.data());
                           test->plan.run(test_pointers.data());
                           if (goes_on == 0) break;
+                          UndoLog::spend(cycles);
                         }
                         body->finish(pointers, buffers);
                       },
                       body->scratch_bytes() + test->plan.arena_bytes(), test->describe() + body->region().describe()},
-          .cycles = usual_count * (test->plan.cycles() + body->region().plan.cycles())};
+          .cycles = cycles};
 }
 
 Plan::Step scan(const ir::Operation& operation, std::size_t operands, std::size_t results) {

@@ -20,6 +20,13 @@ namespace {
 using detail::InlineVector;
 using runtime::Update;
 
+Ref<Buffer> before_writes(Buffer& array, const UndoLog& log) {
+  Ref<Buffer> copy = HostBuffer::make(array.type(), array.device());
+  copy_bytes(HostBuffer::data(*copy), HostBuffer::data(array), array.type().bytes());
+  log.undo(HostBuffer::data(array), array.type().bytes(), HostBuffer::data(*copy));
+  return copy;
+}
+
 /// A program on one device.
 class SingleExecutable final : public runtime::Executable {
  public:
@@ -66,7 +73,13 @@ class SingleExecutable final : public runtime::Executable {
         give(i, is_ours ? Ref<Buffer>::share(&old) : HostBuffer::make(computed_[i].type, device_));
       }
     }
-    plan_.commit(pointers.data());
+    plan_.commit(pointers.data(), [&](const UndoLog& log) {
+      if (!waits_for_commit) return;
+      donor->suspend_commit([&](Buffer& old) -> Ref<Buffer> {
+        const auto overwrites_it = [&](const Computed& x) { return x.overwrites && results[x.result].get() == &old; };
+        return std::ranges::any_of(computed_, overwrites_it) ? before_writes(old, log) : Ref<Buffer>();
+      });
+    });
     for (const auto& [result, first] : repeated_) results[result] = results[first];
   }
 

@@ -74,9 +74,9 @@ void overwrite(void* to, const void* from, std::size_t bytes) {
   copy_bytes(to, from, bytes);
 }
 
-void Plan::commit(void* const* pointers) const {
+void Plan::commit(void* const* pointers, UndoLog::Overdue overdue) const {
   if (commit_step_ < safe_step_) {
-    UndoLog log;
+    UndoLog log(patience_, overdue);
     for (const auto& [update, bytes] : logged_) {
       void* const result = pointers[parameters_ + update.result];
       if (result == pointers[update.parameter]) log.watch(result, bytes);

@@ -11,11 +11,12 @@
 #include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/execution/step_name.h"
 #include "backends/cpu/kernels/routine.h"
+#include "backends/cpu/memory/undo_log.h"
 #include "runtime/backend.h"
 
 namespace plait::cpu {
 
-/// A program as a list of kernels and routines, with a place in memory for every value. It allocates nothing.
+/// A program as a list of kernels and routines, with a place in memory for every value.
 class Plan {
  public:
   /// Who runs a plan.
@@ -34,9 +35,9 @@ class Plan {
   bool is_in_place(std::size_t update) const { return in_place_[update]; }
 
   // `pointers` holds the parameters, the results, then the arena. Only `commit` writes the results that are in place,
-  // and if it fails, they are as they were.
+  // and if it fails, they are as they were. It calls `overdue` if a loop keeps it longer than was planned.
   void prepare(void* const* pointers) const { run(pointers, 0, commit_step_, true); }
-  void commit(void* const* pointers) const;
+  void commit(void* const* pointers, UndoLog::Overdue overdue) const;
   /// For a region. With `may_cancel`, the thread's supervisor is asked between steps.
   void run(void* const* pointers, bool may_cancel = true) const { run(pointers, 0, steps_.size(), may_cancel); }
 
@@ -86,6 +87,8 @@ class Plan {
   std::size_t commit_step_ = 0, safe_step_ = 0;
   /// The updates that are written between the two, and their sizes.
   std::vector<std::pair<runtime::Update, std::size_t>> logged_;
+  /// How many cycles readers may be kept waiting for those.
+  double patience_ = 0;
   std::size_t parameters_ = 0;
   std::size_t arena_bytes_ = 0;
   std::vector<bool> in_place_;

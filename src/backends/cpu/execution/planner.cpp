@@ -139,7 +139,7 @@ class Planner {
           is_update[*earlier] = true;
       }
       // A fence has done its work by now.
-      if (cluster.routine == nullptr || !ir::is_plain_call(cluster.routine->operation))
+      if (cluster.routine == nullptr || !ir::is_plain_call(cluster.routine->operation) || !cluster.outputs.empty())
         (is_late ? late : early).push_back(std::move(cluster));
     }
     clusters_.assign(early.rbegin(), early.rend());
@@ -183,8 +183,10 @@ class Planner {
     }
     for (std::size_t i = 0; i < updates_.size(); ++i) {
       if (start_of(updates_[i]) < start) plan_.in_place_[i] = false;
-      if (plan_.in_place_[i] && start_of(updates_[i]) < late)
-        plan_.logged_.emplace_back(updates_[i], bytes(result(updates_[i].result)));
+      if (!plan_.in_place_[i] || start_of(updates_[i]) >= late) continue;
+      const std::size_t size = bytes(result(updates_[i].result));
+      plan_.logged_.emplace_back(updates_[i], size);
+      plan_.patience_ += cycles_worth_a_byte * static_cast<double>(size);
     }
     plan_.commit_step_ = std::min(first_step + start, plan_.steps_.size());
     plan_.safe_step_ = first_step + late;

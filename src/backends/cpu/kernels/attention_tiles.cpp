@@ -5,8 +5,8 @@
 // with those weights. A larger score scales both sums down. The backward pass makes the weights again from the final
 // largest score and sum, which are the statistics.
 //
-// A hidden key has weight 0, but the matmuls would still meet its NaN. So they get copies that are finite, and a query
-// or key that was not makes the scores that are seen NaN instead.
+// A hidden key has weight 0, but the matmuls would still meet its NaN. So a key that all queries miss becomes zeros.
+// Where only some do, the copies are made finite, and a key that was not makes the scores that are seen NaN instead.
 
 #include <algorithm>
 #include <array>

@@ -1,21 +1,31 @@
 #include "backends/cpu/memory/undo_log.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 
 namespace plait::cpu {
 
-UndoLog::UndoLog() : outer_(std::exchange(current_, this)) {}
+UndoLog::UndoLog(double patience, Overdue overdue)
+    : outer_(std::exchange(current_, this)), patience_(patience), overdue_(overdue) {}
 
 UndoLog::~UndoLog() {
   current_ = outer_;
+  for (const Array& array : arrays_) undo(array.data, array.size, array.data);
+}
+
+void UndoLog::undo(const void* data, std::size_t bytes, void* copy) const {
+  const auto put_back = [&](const Entry& entry, const void* saved) {
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(entry.place) - reinterpret_cast<std::uintptr_t>(data);
+    if (offset < bytes) std::memcpy(static_cast<std::byte*>(copy) + offset, saved, entry.bytes);
+  };
   // An array is saved whole after any of its parts, so it goes back before them.
-  for (const auto& [entry, copy] : wholes_) std::memcpy(entry.place, copy.data(), entry.bytes);
+  for (const auto& [entry, whole] : wholes_) put_back(entry, whole.data());
   for (std::size_t end = parts_.size(); end > 0;) {
     Entry entry{};
     std::memcpy(&entry, &parts_[end - sizeof(Entry)], sizeof(Entry));
     end -= sizeof(Entry) + entry.bytes;
-    std::memcpy(entry.place, &parts_[end], entry.bytes);
+    put_back(entry, &parts_[end]);
   }
 }
 

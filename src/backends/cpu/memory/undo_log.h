@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/memory/block.h"
+#include "plait/base/function_ref.h"
 #include "plait/base/inline_vector.h"
 
 namespace plait::cpu {
@@ -22,7 +23,10 @@ class UndoLog {
     void save(void* part, std::size_t bytes);
   };
 
-  UndoLog();
+  using Overdue = detail::FunctionRef<void(const UndoLog&)>;
+
+  /// `overdue` is called once, when loops have spent more than `patience` cycles.
+  UndoLog(double patience, Overdue overdue);
   UndoLog(const UndoLog&) = delete;
   UndoLog& operator=(const UndoLog&) = delete;
   ~UndoLog();
@@ -30,8 +34,16 @@ class UndoLog {
   void watch(void* data, std::size_t bytes);
   /// The writes stay.
   void keep();
+  /// Turns `copy`, which equals the array at `data` or is that array, into what it was before the writes.
+  void undo(const void* data, std::size_t bytes, void* copy) const;
 
   static bool is_active() { return current_ != nullptr; }
+  /// For work whose length the plan could not know.
+  static void spend(double cycles) {
+    if (current_ == nullptr || current_->patience_ < 0) return;
+    current_->patience_ -= cycles;
+    if (current_->patience_ < 0) current_->overdue_(*current_);
+  }
   /// The watched array that starts here, or null if there is nothing to save.
   static Array* find(const void* data);
   /// Call this before replacing all of any array.
@@ -47,6 +59,8 @@ class UndoLog {
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local UndoLog* current_ = nullptr;
 
   UndoLog* outer_;
+  double patience_;
+  Overdue overdue_;
   detail::InlineVector<Array, 8> arrays_;
   std::vector<std::byte> parts_;
   std::vector<std::pair<Entry, Block>> wholes_;
