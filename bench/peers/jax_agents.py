@@ -75,7 +75,8 @@ def descend(tree: Tree) -> tuple[Array, ...]:
         return node, move, tree.children[node, move]
 
     root: tuple[Array, ...] = (jnp.int32(0),) * 3
-    return lax.while_loop(lambda at: at[2] != UNVISITED, step, root)
+    leaf: tuple[Array, ...] = lax.while_loop(lambda at: at[2] != UNVISITED, step, root)
+    return leaf
 
 
 def back_up(whole: Tree, leaf: Array) -> Tree:
@@ -94,7 +95,8 @@ def back_up(whole: Tree, leaf: Array) -> Tree:
         )
         return tree, parent, -value
 
-    return lax.while_loop(lambda at: lax.pmax(at[1], "games") != 0, step, (whole, leaf, whole.values[leaf]))[0]
+    done: Tree = lax.while_loop(lambda at: lax.pmax(at[1], "games") != 0, step, (whole, leaf, whole.values[leaf]))[0]
+    return done
 
 
 def search_one(weights: Arrays, state: Array) -> tuple[Array, Array]:
