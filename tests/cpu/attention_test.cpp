@@ -166,7 +166,7 @@ TEST(AttentionKernel, KeepsHiddenValuesOut) {
       return nn::attention(in[0], in[1], in[2], options)[{slice(), slice(0, 100)}];
     };
     const auto gradient = grad([&](const Tensors& in) { return sum(square(first_rows(in))); });
-    for (const double value : {infinity, infinity - infinity, 3e38}) {
+    for (const double value : {infinity, std::numeric_limits<double>::quiet_NaN(), 3e38}) {
       const Tensors spoiled =
           map_tensors(clean, [&](const Tensor& x) { return where(expand_dims(is_real, -1), x, value); });
       EXPECT_TRUE(is_same(first_rows(spoiled), first_rows(clean))) << value;

@@ -140,7 +140,8 @@ class Attention {
     const std::int64_t threads = std::min(detail::pool_size(), detail::task_count(groups * most_parts, each));
     const auto time = [&](std::int64_t parts) {
       const auto rounded_up = [](std::int64_t count, std::int64_t by) {
-        return static_cast<double>((count + by - 1) / by);
+        const std::int64_t whole = (count + by - 1) / by;
+        return static_cast<double>(whole);
       };
       return rounded_up(groups * parts, threads) * static_cast<double>(parts) *
              rounded_up(shape_.queries, query_tile * parts) * (rounded_up(shape_.keys, key_block * parts) + 0.3);

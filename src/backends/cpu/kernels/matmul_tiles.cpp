@@ -282,7 +282,7 @@ HWY_EXPORT(multiply_doubles);
 
 }  // namespace
 
-void multiply_packed(const PackedMatmul& product) { HWY_DYNAMIC_DISPATCH(multiply_panel)(product); }
+void multiply_packed(const PackedMatmul& matmul) { HWY_DYNAMIC_DISPATCH(multiply_panel)(matmul); }
 
 bool has_nan(const float* first, std::int64_t row_stride, std::int64_t rows, std::int64_t columns) {
   return HWY_DYNAMIC_DISPATCH(finds_nan)(first, row_stride, rows, columns);

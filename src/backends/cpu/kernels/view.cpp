@@ -110,7 +110,8 @@ std::optional<View> reshaped(View view, Shape from, const Shape& to) {
     if (source < 0 || from[source] % to[axis] != 0) return std::nullopt;
     strides[axis] = view.strides[source];
     view.strides[source] *= to[axis];
-    if ((from[source] /= to[axis]) == 1) --source;
+    from[source] /= to[axis];
+    if (from[source] == 1) --source;
   }
   return View{view.offset, strides};
 }
