@@ -21,9 +21,9 @@ using LabelPtr = std::shared_ptr<const Label>;
 // clang-format off
 #define PLAIT_ATTRIBUTES(X)                                                                              \
   X(axes) X(axis) X(bits) X(carries) X(causal) X(combine) X(composite) X(constants) X(count)             \
-  X(dilations) X(dtype) X(groups) X(high) X(interior) X(key_axes) X(lhs_batch) X(lhs_contract) X(low)    \
-  X(merged_groups) X(message) X(name) X(panel) X(parallel) X(query_axes) X(reverse) X(rhs_batch)         \
-  X(rhs_contract) X(rule) X(shape) X(starts) X(strides) X(value_axes) X(wanted) X(window)
+  X(dilations) X(dtype) X(groups) X(high) X(interior) X(lhs_batch) X(lhs_contract) X(low)                \
+  X(merged_groups) X(message) X(name) X(parallel) X(reverse) X(rhs_batch) X(rhs_contract) X(rule)        \
+  X(shape) X(starts) X(strides) X(wanted) X(window)
 // clang-format on
 
 enum class Attr : std::uint8_t {

@@ -267,6 +267,9 @@ TEST_F(Kit, LayersAndLossesRefuseBadArguments) {
   EXPECT_REFUSED(BatchNorm(2)(x, train, ones({2}, boolean)), "mask", "bool[2]");
   EXPECT_REFUSED(MultiHeadAttention(6, 4, generator), "4 heads");
   EXPECT_REFUSED(attention(x, x, x, {ones({3, 3}, i32)}), "mask", "i32[3, 3]");
+  const Tensor queries = ones({2, 4, 8, 16}), keys = ones({2, 2, 8, 16});
+  EXPECT_REFUSED(attention(queries, keys, keys, {ones({2, 8}, boolean)}), "mask", "[2, 4, 8, 8]", "bool[2, 8]");
+  EXPECT_REFUSED(rotary_embedding(queries, arange(7)), "positions", "[2, 4, 8]");
   EXPECT_REFUSED(Lstm(2, 2, generator)(x), "Lstm", "[batch, time, inputs]");
   EXPECT_REFUSED(cross_entropy(x, x), "integer labels", "f32[3, 2]");
   EXPECT_REFUSED(squared_error(zeros({3, 1}), zeros({3})), "one shape");
